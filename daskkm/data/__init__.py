@@ -1,0 +1,1 @@
+"""Every source of rows becomes a Dataset; labels go back out as Parquet."""

@@ -1,0 +1,64 @@
+"""A piece is a run of rows that can be read on its own, any number of times, in any process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Block(NamedTuple):
+    """Consecutive rows in memory. Its arrays may be the user's own, so nothing writes to them."""
+
+    rows: np.ndarray  # (n, d), C-contiguous, float32 or float64; a null is NaN
+    weights: np.ndarray | None = None  # (n,), contiguous float64; a null is NaN
+    kept: pa.Table | None = None  # the columns that `keep` asked for
+
+
+class Piece(Protocol):
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, after filters."""
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        """Rows start..stop in order, in non-empty blocks of at most `block_rows`."""
+
+    def locate(self, row: int) -> str:
+        """Where the user finds one of these rows, such as "row 7 of a.parquet"; "" if only by position."""
+
+    def check(self) -> None:
+        """Raise if the source cannot be reached from this process, or has changed since it was opened."""
+
+
+@dataclass(frozen=True)
+class ArrayPiece:
+    """Rows that are already in memory, in any numeric type and layout. Blocks are views where they can be."""
+
+    rows: np.ndarray
+    dtype: np.dtype
+    weights: np.ndarray | None = None
+    kept: pa.Table | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        for first in range(start, stop, block_rows):
+            span = slice(first, min(first + block_rows, stop))
+            yield Block(
+                np.ascontiguousarray(self.rows[span], self.dtype),
+                None if self.weights is None else np.ascontiguousarray(self.weights[span], np.float64),
+                None if self.kept is None else self.kept[span],
+            )
+
+    def locate(self, row: int) -> str:
+        return ""
+
+    def check(self) -> None:
+        pass

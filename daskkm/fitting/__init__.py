@@ -1,0 +1,1 @@
+"""The driver: seeding, swaps, the Lloyd loop and the choice of k."""

@@ -1,0 +1,1 @@
+"""Numba kernels. Nothing here knows Dask or Arrow."""

@@ -1,0 +1,29 @@
+"""How kernels are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Numba notices edits to a kernel's own file only, so the cache is named after all kernel sources.
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+# Kernels never allocate. Without reference counts, passing an array to a helper costs nothing.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
+        compiled.enable_caching()
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call. It is inlined into them."""
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets. Checks on them are opt-in."""
+    if "DASKKM_TEST_DATA" not in os.environ:
+        pytest.skip("set DASKKM_TEST_DATA to the folder of public data sets")
+    return Path(os.environ["DASKKM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(two_workers):
+    """The current client, on two worker processes that all tests share."""
+    from distributed import Client
+
+    with Client(two_workers) as client:
+        yield client

@@ -62,3 +62,23 @@ class ArrayPiece:
 
     def check(self) -> None:
         pass
+
+
+class BadRow(ValueError):
+    """A row that cannot be used. Code that sees only a block raises it, and `explain` adds the place."""
+
+    def __init__(self, row: int, problem: str, advice: str = "") -> None:
+        super().__init__(row, problem, advice)
+        self.row = row  # the index in the block
+        self.problem = problem  # such as "column 'a' is null, NaN or infinite"
+        self.advice = advice  # a whole sentence
+
+    def explain(self, piece: Piece, offset: int, first_row: int | None = None) -> ValueError:
+        """The error for the user.
+
+        The block starts `offset` rows into `piece`, and the piece starts at `first_row` of the input,
+        if that is known.
+        """
+        row = offset + self.row
+        place = piece.locate(row) or ("one row" if first_row is None else f"row {first_row + row}")
+        return ValueError(f"In {place}, {self.problem}. {self.advice}".rstrip())

@@ -1,0 +1,25 @@
+"""Worker processes on this machine, through `distributed.LocalCluster`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distributed import LocalCluster, Nanny, Worker
+
+from daskkm.engine.clusters.config import ClusterConfig, check_keys, parameters_of
+from daskkm.engine.clusters.defaults import SCHEDULER_DASHBOARD
+
+
+@contextmanager
+def start(config: ClusterConfig) -> Iterator[tuple[LocalCluster, int]]:
+    check_keys(config.options, parameters_of(LocalCluster, Nanny, Worker), "options")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": SCHEDULER_DASHBOARD,
+        "silence_logs": logging.CRITICAL,
+        "death_timeout": config.wait.timeout,
+        **config.options,
+        "security": config.options.get("security") or None,  # LocalCluster refuses False.
+    }
+    with LocalCluster(**options) as cluster:
+        yield cluster, len(cluster.plan)

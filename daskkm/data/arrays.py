@@ -1,0 +1,125 @@
+"""NumPy arrays, and whatever turns into one, as a Dataset."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, TaskRef
+
+from daskkm.data.dataset import Dataset, Request, positional_names
+from daskkm.data.pieces import ArrayPiece, Piece
+from daskkm.data.tasks import PieceGraph, unique_name
+
+
+class NotNumbers(ValueError, TypeError):
+    """Objects that are not numbers. scikit-learn's protocol wants a TypeError for them."""
+
+
+class ArrayDataset(Dataset):
+    named = False
+    in_memory = True
+
+    def __init__(self, source: Any, request: Request) -> None:
+        rows = numeric_array(source, "X")
+        check_shape(rows.shape)
+        refuse_names(request)
+        super().__init__(rows, request)
+        weights = None if request.weight is None else row_weights(request.weight, len(rows))
+        self._piece = ArrayPiece(rows, float_type(rows.dtype), weights)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return positional_names(self.n_features)
+
+    @property
+    def n_features(self) -> int:
+        return self.source.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._piece.dtype
+
+    @property
+    def n_rows(self) -> int:
+        return self._piece.n_rows
+
+    def pieces(self) -> list[Piece]:
+        return [self._piece]
+
+    def piece_graph(self) -> PieceGraph:
+        return held_once(self._piece)
+
+
+def held_once(piece: Piece) -> PieceGraph:
+    """Rows in memory get a key of their own, so that a cluster is not sent a copy with every task."""
+    key = unique_name("rows")
+    return PieceGraph({key: DataNode(key, piece)}, [TaskRef(key)], [piece.n_rows])
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def numeric_array(values: Any, name: str) -> np.ndarray:
+    """An array of real numbers, without a copy if `values` is one. Masked values and None become NaN."""
+    if type(values) is not np.ndarray:
+        refuse_sparse(values, name)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"The rows of {name} differ in length. Give every row the same features.") from None
+    if array.dtype == object:
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise NotNumbers(f"{name} must hold numbers: {error}") from None
+    check_numeric(array.dtype, name)
+    if type(values).__name__ == "MaskedArray":  # By name, as NumPy loads `ma` only on demand.
+        return np.where(values.mask, np.nan, array)
+    return array
+
+
+def refuse_sparse(values: Any, name: str) -> None:
+    if hasattr(type(values), "todense"):
+        raise ValueError(f"{name} is sparse, and sparse input is not supported. Pass {name}.toarray().")
+
+
+def check_numeric(dtype: np.dtype, name: str) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported. Split {name} into its real and imaginary parts.")
+    if dtype.kind not in "biuf":
+        found = "strings" if dtype.kind in "SUT" else dtype
+        raise ValueError(f"{name} must hold numbers, not {found}. Convert them to numbers first.")
+
+
+def check_shape(shape: tuple[float, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2-D array of rows, got a {len(shape)}-D array of shape {shape}. Reshape your data: "
+            "X.reshape(-1, 1) if it has one feature, X.reshape(1, -1) if it is one row, "
+            "or X.reshape(len(X), -1) to flatten each row."
+        )
+    for size, what in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"Found 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def refuse_names(request: Request) -> None:
+    if isinstance(request.weight, str):
+        raise ValueError(f"An array has no column {request.weight!r}. Give sample_weight as an array.")
+    if request.keep:
+        raise ValueError("An array has no named columns to keep. Join the labels on source_row instead.")
+
+
+def row_weights(weight: Any, n_rows: int) -> np.ndarray:
+    weights = numeric_array(weight, "sample_weight")
+    if weights.ndim == 0:
+        return np.broadcast_to(weights, n_rows)
+    check_weight_shape(weights.shape, n_rows)
+    return weights
+
+
+def check_weight_shape(shape: tuple[float, ...], n_rows: float) -> None:
+    if shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {shape}, expected {(n_rows,)}: one weight for each row.")

@@ -1,0 +1,168 @@
+"""Dask arrays and dataframes as a Dataset. Each chunk or partition becomes a piece."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+from dask import is_dask_collection
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from daskkm.data import arrays, arrow
+from daskkm.data.dataset import ColumnDataset, Dataset, Request, positional_names
+from daskkm.data.frames import Frame, FramePiece
+from daskkm.data.layout import Layout
+from daskkm.data.pieces import ArrayPiece, Piece
+from daskkm.data.tasks import PieceGraph, unique_name
+
+_WEIGHT_COLUMN = "__daskkm_weight__"
+_SAMPLE_ROWS = 1024
+
+
+class DaskArrayDataset(Dataset):
+    named = False
+    lazy = True
+
+    def __init__(self, source: da.Array, request: Request) -> None:
+        arrays.refuse_sparse(source._meta, "X")
+        arrays.check_shape(source.shape)
+        arrays.refuse_names(request)
+        if source.dtype != object:
+            arrays.check_numeric(source.dtype, "X")
+        if np.isnan(source.shape[1]):
+            source = _measured(source)
+        rows, self._weight = source.rechunk({1: -1}), request.weight
+        if not isinstance(self._weight, float | None):
+            weights = _weight_array(self._weight)
+            if not (np.isnan(rows.shape[0] + weights.shape[0]) and weights.numblocks == rows.numblocks[:1]):
+                rows = _measured(rows)
+                weights = _aligned(weights, rows.chunks[0])
+            self._weight = weights
+        super().__init__(rows, request)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return positional_names(self.source.shape[1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return arrays.float_type(self.source.dtype)
+
+    @property
+    def n_rows(self) -> int | None:
+        return None if np.isnan(self.source.shape[0]) else int(self.source.shape[0])
+
+    def piece_graph(self) -> PieceGraph:
+        # Fusing the rows' and the weights' graphs apart would compute what they share twice.
+        chunks = self.source.to_delayed(optimize_graph=not isinstance(self._weight, da.Array)).ravel()
+        lengths = None if self.n_rows is None else self.source.chunks[0]
+        return _piece_graph(partial(_array_piece, self.dtype), chunks, self._weight, lengths)
+
+    def delayed_pieces(self) -> list[Delayed]:
+        return _delayed(self.piece_graph())
+
+
+class DaskFrameDataset(ColumnDataset):
+    lazy = True
+
+    def __init__(self, source: Any, request: Request) -> None:
+        super().__init__(source, request)
+        meta = Frame(source._meta)
+        self.named = meta.named
+        features = meta.features(request)
+        self._weight = request.weight
+        if hasattr(self._weight, "divisions"):  # A Dask series joins the frame, so they share one graph.
+            source, self._weight = source.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
+            meta = Frame(source._meta)
+        others = [self._weight, *request.keep] if isinstance(self._weight, str) else request.keep
+        wanted = list(dict.fromkeys([*features, *others]))
+        needs_values = any(_needs_values(meta.column(name)) for name in wanted)
+        self._frame = source[[meta.labels[name] for name in wanted if name in meta.labels]]
+        sample = Frame(_first_rows(self._frame) if needs_values else self._frame._meta)
+        self.layout = sample.layout(request._replace(weight=self._weight))
+        self._lengths = None
+        if not isinstance(self._weight, str | float | None):
+            self._lengths = tuple(map(int, self._frame.map_partitions(len).compute()))
+            self._weight = _aligned(_weight_array(self._weight), self._lengths)
+
+    @property
+    def n_rows(self) -> int | None:
+        return None if self._lengths is None else sum(self._lengths)
+
+    def piece_graph(self) -> PieceGraph:
+        make = partial(_frame_piece, self.layout)
+        return _piece_graph(make, self._frame.to_delayed(), self._weight, self._lengths)
+
+    def delayed_pieces(self) -> list[Delayed]:
+        return _delayed(self.piece_graph())
+
+
+def _piece_graph(
+    make: Callable[[Any, Any], Piece], parts: Sequence[Delayed], weight: Any, lengths: Sequence[int] | None
+) -> PieceGraph:
+    graph = dict(parts[0].dask)  # The parts of a collection share one graph.
+    weights = [weight] * len(parts)
+    if isinstance(weight, da.Array):
+        graph |= dict(weight.dask)
+        weights = [TaskRef(key) for key in weight.__dask_keys__()]
+    name = unique_name("rows")
+    tasks = [Task((name, i), make, TaskRef(part.key), weights[i]) for i, part in enumerate(parts)]
+    return PieceGraph(graph | {task.key: task for task in tasks}, [task.ref() for task in tasks], lengths)
+
+
+def _delayed(source: PieceGraph) -> list[Delayed]:
+    name = source.pieces[0].key[0]
+    graph = HighLevelGraph.from_collections(name, source.graph)
+    return [Delayed(piece.key, graph, layer=name) for piece in source.pieces]
+
+
+def _array_piece(dtype: np.dtype, chunk: Any, weight: Any) -> Piece:
+    rows = arrays.numeric_array(chunk, "X")
+    return ArrayPiece(rows, dtype, None if weight is None else arrays.row_weights(weight, len(rows)))
+
+
+def _frame_piece(layout: Layout, partition: Any, weight: Any) -> Piece:
+    return FramePiece.of(partition, layout, weight)
+
+
+def _weight_array(weight: Any) -> da.Array:
+    if not is_dask_collection(weight):
+        weight = da.from_array(arrays.numeric_array(weight, "sample_weight"), chunks=-1, name=False)
+    elif not isinstance(weight, da.Array):
+        weight = weight.to_dask_array()
+    if weight.ndim != 1:
+        raise ValueError(f"sample_weight.shape == {weight.shape}, expected one weight for each row.")
+    return weight
+
+
+def _aligned(weights: da.Array, lengths: tuple[int, ...]) -> da.Array:
+    weights = _measured(weights)
+    arrays.check_weight_shape(weights.shape, sum(lengths))
+    return weights.rechunk((lengths,))
+
+
+def _measured(array: da.Array) -> da.Array:
+    """The array with known chunk sizes. Dask finds them in place, so it is given a copy."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+def _needs_values(column: Any) -> bool:
+    """Whether an empty column leaves its type or its vectors' length open."""
+    kind = getattr(column.dtype, "pyarrow_dtype", pa.null())
+    return (
+        column.dtype == object or column.dtype.name == "category" or arrow.is_vector(arrow.plain_type(kind))
+    )
+
+
+def _first_rows(frame: Any) -> Any:
+    for partition in frame.partitions:
+        rows = partition.map_partitions(lambda rows: rows.head(_SAMPLE_ROWS), meta=frame._meta).compute()
+        if len(rows):
+            return rows
+    raise ValueError("The dataframe has no rows.")

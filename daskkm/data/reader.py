@@ -1,0 +1,182 @@
+"""Streaming rows out of one Parquet file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskkm.data import arrow
+from daskkm.data.filters import Filter
+from daskkm.data.layout import Layout
+from daskkm.data.pieces import BadRow, Block
+from daskkm.data.storage import File
+
+_BATCH_VALUES = 2**19
+_MIN_BATCH_ROWS = 16
+SCAN_ROWS = 2**16
+
+# The footer that this process parsed last. A file's pieces are read in a row, and a footer can be megabytes.
+_last_footer: dict[File, pq.FileMetaData] = {}
+
+
+class RowGroup(NamedTuple):
+    number: int
+    first_row: int
+    n_rows: int
+
+
+class Batch(NamedTuple):
+    columns: dict[str, pa.Array]
+    positions: range | np.ndarray  # each row's number in its file
+
+
+def batch_rows(n_values: int) -> int:
+    """How many rows to decode at once: few enough for the cache, enough to make Python's share small."""
+    return max(_MIN_BATCH_ROWS, _BATCH_VALUES // n_values)
+
+
+def buffer_bytes(file: File, n_columns: int) -> int:
+    """The size of each column's reads. Requests to a store are dear, so they are larger."""
+    return max(2**18, 2**23 // max(n_columns, 1)) if file.storage.remote else 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file, with the columns that it implies without storing them, and the filter for its rows."""
+
+    file: File
+    keys: dict[str, tuple[object, pa.DataType]]  # hive keys
+    ranges: dict[str, tuple[int, int]]  # a pandas RangeIndex: its start and step
+    filter: Filter
+
+    def scan(self, groups: Sequence[RowGroup], names: Sequence[str], n_rows: int) -> Iterator[Batch]:
+        """Decode consecutive row groups, at most `n_rows` at a time. Rows that fail the filter are left out."""
+        wanted = dict.fromkeys([*names, *self.filter.columns])
+        stored = [name for name in wanted if name not in self.keys and name not in self.ranges]
+        implied = [name for name in wanted if name in self.keys or name in self.ranges]
+        row = groups[0].first_row
+        for batch in self._decode(groups, stored, n_rows):
+            positions = range(row, row + batch.num_rows)
+            row = positions.stop
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns |= {name: self._implied(name, positions) for name in implied}
+            if self.filter.passes_all:
+                yield Batch(columns, positions)
+            elif len(passing := self.filter.passing(columns)):
+                indices = arrow.from_numpy(passing)
+                yield Batch(
+                    {name: _take(columns[name], indices) for name in names}, passing + positions.start
+                )
+        if row != groups[-1].first_row + groups[-1].n_rows:
+            raise OSError(f"{self.file.name} is damaged: it holds other rows than its footer says.")
+
+    def count(self, group: RowGroup) -> int:
+        """How many rows pass the filter."""
+        return sum(len(batch.positions) for batch in self.scan([group], [], SCAN_ROWS))
+
+    @contextmanager
+    def open(self, n_columns: int = 1) -> Iterator[pq.ParquetFile]:
+        self.file.check()
+        try:
+            with self.file.storage.errors(f"Cannot read {self.file.name}"), self.file.open() as stream:
+                reader = pq.ParquetFile(
+                    stream,
+                    metadata=_last_footer.get(self.file),
+                    pre_buffer=False,
+                    buffer_size=buffer_bytes(self.file, n_columns),
+                    page_checksum_verification=True,
+                )
+                _last_footer.clear()
+                _last_footer[self.file] = reader.metadata
+                yield reader
+        except OSError:
+            self.file.check()  # If the file was replaced, that is the cause.
+            raise
+
+    def _decode(self, groups: Sequence[RowGroup], names: list[str], n_rows: int) -> Iterator[pa.RecordBatch]:
+        with self.open(len(names)) as reader:
+            yield from reader.iter_batches(n_rows, [g.number for g in groups], names, use_threads=False)
+
+    def _implied(self, name: str, positions: range) -> pa.Array:
+        if name in self.keys:
+            return pa.repeat(pa.scalar(*self.keys[name]), len(positions))
+        start, step = self.ranges[name]
+        return arrow.from_numpy(start + step * np.arange(positions.start, positions.stop))
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetPiece:
+    """Consecutive row groups of one file."""
+
+    source: Source
+    groups: tuple[RowGroup, ...]
+    counts: tuple[int, ...]  # the rows of each group that pass the filter
+    layout: Layout
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.counts)
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        return (block for block, _ in self.numbered_blocks(start, stop, block_rows))
+
+    def numbered_blocks(
+        self, start: int, stop: int, block_rows: int
+    ) -> Iterator[tuple[Block, range | np.ndarray]]:
+        """Like `blocks`, with the number that each row has in the file."""
+        n_rows = min(block_rows, batch_rows(self.layout.n_features))
+        for columns, positions in self._batches(start, stop, self.layout.needed, n_rows):
+            try:
+                block = self.layout.block(columns)
+            except BadRow as bad:
+                raise bad.explain(self, start) from None
+            except pa.ArrowInvalid as error:
+                raise ValueError(f"Cannot convert the rows of {self.source.file.name}: {error}") from None
+            start += len(positions)
+            if start == stop:
+                self.check()  # The file may have been rewritten in place while it was open.
+            # A view would pin the decoder's buffer, which can be twice its size.
+            yield block if block.rows.flags.owndata else block._replace(rows=block.rows.copy()), positions
+
+    def locate(self, row: int) -> str:
+        if self.source.filter.passes_all:
+            position = self.groups[0].first_row + row
+        else:
+            position = next(self._batches(row, row + 1, [], SCAN_ROWS)).positions[0]
+        return f"row {position} of {self.source.file.name}"
+
+    def check(self) -> None:
+        self.source.file.check()
+
+    def _batches(self, start: int, stop: int, names: Sequence[str], n_rows: int) -> Iterator[Batch]:
+        if start >= stop:
+            return
+        # A row group cannot be entered in the middle, but whole ones can be skipped.
+        skipped = row = 0
+        while row + self.counts[skipped] <= start:
+            row += self.counts[skipped]
+            skipped += 1
+        for batch in self.source.scan(self.groups[skipped:], names, n_rows):
+            size = len(batch.positions)
+            if start <= row and row + size <= stop:
+                yield batch
+            elif row + size > start:
+                span = slice(max(start - row, 0), stop - row)
+                yield Batch({name: batch.columns[name][span] for name in names}, batch.positions[span])
+            row += size
+            if row >= stop:
+                return
+
+
+def _take(array: pa.Array, indices: pa.Array) -> pa.Array:
+    if len(indices) == len(array):
+        return array
+    if pa.types.is_string_view(array.type):  # Arrow cannot select from these.
+        array = array.cast(pa.large_string())
+    return array.take(indices)

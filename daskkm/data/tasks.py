@@ -1,0 +1,131 @@
+"""Dask graphs that apply a function to every row of a dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
+from dask.task_spec import Task
+
+from daskkm.data.pieces import BadRow, Piece
+
+_MIN_TASK_VALUES = 2**19
+_TASK_VALUES = 2**25
+_TASK_PIECES = 256
+_BLOCK_VALUES = 2**19
+
+
+class Span(NamedTuple):
+    """Rows start..stop of a piece."""
+
+    number: int  # of the piece
+    start: int
+    stop: int | None  # None for all rows of a piece whose length is not known yet
+    first_row: int | None  # where the piece starts in the dataset
+
+    def end(self, piece: Piece) -> int:
+        return piece.n_rows if self.stop is None else self.stop
+
+    def apply(self, function: Callable[[Any], Any], rows: Any, piece: Piece, offset: int) -> Any:
+        """`function(rows)` for the block at `offset` in the piece. A bad row is reported by its place."""
+        try:
+            return function(rows)
+        except BadRow as bad:
+            raise bad.explain(piece, offset, self.first_row) from None
+
+
+Run = Sequence[tuple[Span, Piece]]
+
+
+class PieceGraph(NamedTuple):
+    graph: dict[Any, Any]
+    pieces: Sequence[Any]  # each a Piece, or a reference to the task in `graph` that gives one
+    lengths: Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Tasks with the keys (name, 0, *suffix), (name, 1, *suffix) and so on, in the order of the rows."""
+
+    name: str
+    graph: HighLevelGraph
+    keys: list[Any]
+    lengths: list[int] | None
+
+    def delayed(self) -> list[Delayed]:
+        return [Delayed(key, self.graph, layer=self.name) for key in self.keys]
+
+
+def unique_name(prefix: str) -> str:
+    """A client answers a key that it already holds with the old result, so keys are never reused."""
+    return f"{prefix}-{uuid4().hex}"
+
+
+def block_rows(row_values: int) -> int:
+    return max(1, _BLOCK_VALUES // row_values)
+
+
+def row_tasks(
+    source: PieceGraph,
+    function: Callable[[Run], Any],
+    prefix: str,
+    n_features: int,
+    *,
+    max_rows: int | None = None,
+    threads: int | None = None,
+    suffix: tuple[int, ...] = (),
+) -> Tasks:
+    """One task for each run of rows: small pieces share one, and a large piece is cut so that threads share it."""
+    lengths = None
+    if source.lengths is None:
+        runs = [[Span(number, 0, None, None)] for number in range(len(source.pieces))]
+    else:
+        threads = threads or dask.config.get("num_workers", None) or CPU_COUNT
+        share = max(-(-sum(source.lengths) // threads), _MIN_TASK_VALUES // n_features, 1)
+        longest = min(share, max_rows or share)
+        runs = list(_group(_cut(source.lengths, longest), min(longest, _TASK_VALUES // n_features)))
+        lengths = [sum(map(_length, run)) for run in runs]
+    name = unique_name(prefix)
+    tasks = [
+        Task((name, i, *suffix), partial(_run, function, run), *(source.pieces[span.number] for span in run))
+        for i, run in enumerate(runs)
+    ]
+    graph = HighLevelGraph.from_collections(name, source.graph | {task.key: task for task in tasks})
+    return Tasks(name, graph, [task.key for task in tasks], lengths)
+
+
+def _run(function: Callable[[Run], Any], spans: Sequence[Span], *pieces: Piece) -> Any:
+    return function(list(zip(spans, pieces, strict=True)))
+
+
+def _length(span: Span) -> int:
+    return (span.stop or 0) - span.start
+
+
+def _cut(lengths: Sequence[int], longest: int) -> Iterator[Span]:
+    first_row = 0
+    for number, length in enumerate(lengths):
+        if n_spans := -(-length // longest):
+            for start, stop in pairwise(length * i // n_spans for i in range(n_spans + 1)):
+                yield Span(number, start, stop, first_row)
+        first_row += length
+
+
+def _group(spans: Iterator[Span], longest: int) -> Iterator[list[Span]]:
+    run: list[Span] = []
+    n_rows = 0
+    for span in spans:
+        if run and (n_rows + _length(span) > longest or len(run) == _TASK_PIECES):
+            yield run
+            run, n_rows = [], 0
+        run.append(span)
+        n_rows += _length(span)
+    yield run

@@ -43,7 +43,7 @@ def check_workers(client: Client, probe: Callable[[], None] | None = None) -> No
             )
         return None
 
-    async def ask_everyone() -> list:
+    async def ask_everyone() -> tuple:
         return await asyncio.gather(
             client.run_on_scheduler(find_fault, None),
             client.run(find_fault, probe and dumps(probe), on_error="return"),

@@ -81,8 +81,8 @@ def check_keys(settings: Options, known: Collection[str], section: str = "") -> 
         if key not in known:
             nearest = get_close_matches(str(key), known, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            if not hint and not section:
-                hint = " Options for Dask's cluster class go under 'options'."
+            if not section:
+                hint += " Options for Dask's cluster class go under 'options'."
             raise ValueError(f"unknown key {name}.{hint}")
         if key in _RULES:
             _check_value(name, value, _RULES[key])
@@ -106,7 +106,7 @@ def _is_list_of_text(value: Any) -> bool:
 
 
 _COUNT: Rule = ("a whole number, 1 or more", lambda value: type(value) is int and value > 0)
-_DURATION: Rule = ("a duration such as '10 minutes'", lambda value: parse_timedelta(value) > 0)
+_DURATION: Rule = ("a duration such as '10 minutes'", lambda value: (parse_timedelta(value) or 0) > 0)
 _MAPPING: Rule = ("a mapping of keys to values", lambda value: isinstance(value, dict))
 _LINES: Rule = ("a list of strings", _is_list_of_text)
 _RULES: dict[str, Rule] = {

@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 from dask_jobqueue import JobQueueCluster, PBSCluster, SLURMCluster
 from dask_jobqueue.core import Job
-from distributed import Scheduler, Security
+from dask_jobqueue.pbs import PBSJob
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Scheduler, Security, Status
 
 from daskkm.engine.clusters.config import ClusterConfig, check_keys, parameters_of
 from daskkm.engine.clusters.defaults import (
@@ -18,18 +21,19 @@ from daskkm.engine.clusters.defaults import (
     temporary_pem,
 )
 
-_CLASSES = {"slurm": SLURMCluster, "pbs": PBSCluster}
+_CLASSES = {"slurm": (SLURMCluster, SLURMJob), "pbs": (PBSCluster, PBSJob)}
 
 
 @contextmanager
 def start(config: ClusterConfig) -> Iterator[tuple[JobQueueCluster, int]]:
-    cluster_class = _CLASSES[config.type]
-    check_keys(config.options, parameters_of(cluster_class, cluster_class.job_cls, Job), "options")
+    cluster_class, job_class = _CLASSES[config.type]
+    check_keys(config.options, parameters_of(cluster_class, job_class, Job), "options")
     # The kernels release the GIL, so one process can use all of a job's cores.
     options = {"processes": 1, "scheduler_options": {}, "worker_extra_args": [], **config.options}
     check_keys(options["scheduler_options"], parameters_of(Scheduler), "options.scheduler_options")
     options["scheduler_options"] = {"dashboard_address": SCHEDULER_DASHBOARD, **options["scheduler_options"]}
     options["worker_extra_args"] = ["--dashboard-address", WORKER_DASHBOARD, *options["worker_extra_args"]]
+    options["job_cls"] = _closable(job_class)
     n_workers = options.pop("n_workers", options["processes"])
 
     with ExitStack() as stack:
@@ -51,6 +55,18 @@ def _shared_key_file(folder: str) -> Iterator[str]:
         file.write(temporary_pem())
         file.flush()
         yield file.name
+
+
+def _closable(job_class: Any) -> type[Job]:
+    """dask-jobqueue never marks a job as closed. After a refused job, that breaks the cluster's shutdown."""
+
+    class ClosableJob(job_class):
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed
+
+    ClosableJob.__name__ = job_class.__name__  # It appears in dask-jobqueue's errors.
+    return ClosableJob
 
 
 async def _submit_jobs(cluster: JobQueueCluster, n_workers: int) -> None:

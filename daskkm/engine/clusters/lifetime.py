@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
+import dask
 from dask.utils import parse_timedelta
 from distributed import Client
 from distributed.comm import get_address_host
@@ -103,8 +104,10 @@ def _errors_naming(source: str) -> Iterator[None]:
 @contextmanager
 def _dask_logs_muted() -> Iterator[None]:
     """Dask logs every connection, and a traceback for each error that it also raises."""
+    noisy = ["distributed", "distributed.client", "distributed.gc", "tornado.application"]
+    user_wants_logs = "logging" in dask.config.config
     with ExitStack() as stack:
-        for logger in map(logging.getLogger, ["distributed", "tornado.application"]):
+        for logger in map(logging.getLogger, [] if user_wants_logs else noisy):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         yield

@@ -9,6 +9,9 @@ from distributed import LocalCluster, Nanny, Worker
 from daskkm.engine.clusters.config import ClusterConfig, check_keys, parameters_of
 from daskkm.engine.clusters.defaults import SCHEDULER_DASHBOARD
 
+# A terminal sends Ctrl-C to the workers too. They must outlast it, until the driver closes them.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+
 
 @contextmanager
 def start(config: ClusterConfig) -> Iterator[tuple[LocalCluster, int]]:
@@ -18,6 +21,7 @@ def start(config: ClusterConfig) -> Iterator[tuple[LocalCluster, int]]:
         "dashboard_address": SCHEDULER_DASHBOARD,
         "silence_logs": logging.CRITICAL,
         "death_timeout": config.wait.timeout,
+        "preload": [_IGNORE_CTRL_C],
         **config.options,
         "security": config.options.get("security") or None,  # LocalCluster refuses False.
     }

@@ -18,8 +18,9 @@ def connect_client(address_or_file: str, say: Say) -> Client:
     is_address = re.fullmatch(r"\w+://.+|[^/]+:\d+", address_or_file)
     address = address_or_file if is_address else _address_in(Path(address_or_file), say)
     security = Security()  # From Dask's configuration.
+    credentials = security.get_tls_config_for_role("client")
     uses_tls = address.startswith("tls://")
-    if uses_tls and not (security.tls_ca_file and security.tls_client_cert):
+    if uses_tls and not (credentials["ca_file"] and credentials["cert"]):
         raise ValueError(f"The scheduler at {address} needs TLS credentials: give them in {_TLS_SETTINGS}.")
     say(f"Connecting to {address}")
     try:

@@ -117,6 +117,7 @@ def _remote_output_in_errors() -> Iterator[None]:
     logger = logging.getLogger("distributed.deploy.ssh")
     output, level = BufferingHandler(capacity=10_000), logger.level
     logger.addHandler(output)
+    logger.propagate = logger.isEnabledFor(logging.INFO)
     logger.setLevel(logging.INFO)
     try:
         yield
@@ -126,4 +127,5 @@ def _remote_output_in_errors() -> Iterator[None]:
         raise OSError(f"a host answered: {reasons[-1]}" if reasons else str(error)) from error
     finally:
         logger.removeHandler(output)
+        logger.propagate = True
         logger.setLevel(level)

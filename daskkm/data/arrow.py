@@ -72,6 +72,13 @@ def from_numpy(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
 
 
+def from_text(text: str) -> pa.Array:
+    """An array of one string."""
+    data = text.encode(errors="backslashreplace")
+    offsets = np.array([0, len(data)], np.int32)
+    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
 def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
     """A column of numbers as contiguous floats, with NaN for null: a view if it already is that."""
     if array.type != _FLOATS[dtype]:

@@ -7,12 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, TypeVar
-from uuid import uuid4
 
-import dask
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,13 +18,13 @@ from daskkm.data import arrow, selection
 from daskkm.data.filters import Filter
 from daskkm.data.layout import common_type
 from daskkm.data.listing import Keys, Paths, has_parquet_suffix, hive_keys, list_paths
-from daskkm.data.reader import RowGroup, Source
+from daskkm.data.reader import SCAN_ROWS, RowGroup, Source
 from daskkm.data.storage import File
+from daskkm.data.tasks import compute_each
 
 T = TypeVar("T")
 
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 32
-_COUNTING_TASKS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +129,7 @@ class Catalog:
     def counts(self) -> list[list[int]]:
         """For each file with rows, how many of each row group pass the filter."""
         unknown = [(f.source, g) for f in self.filled if not f.source.filter.passes_all for g in f.groups]
-        counted = iter(_count_in_parallel(unknown) if unknown else ())
+        counted = iter(compute_each(_count, unknown, "count"))
         return [
             [group.n_rows for group in footer.groups]
             if footer.source.filter.passes_all
@@ -235,12 +233,6 @@ def _summarise(
     )
 
 
-def _count_in_parallel(groups: Sequence[tuple[Source, RowGroup]]) -> Iterator[int]:
-    size = -(-len(groups) // _COUNTING_TASKS)
-    runs = (groups[first : first + size] for first in range(0, len(groups), size))
-    tasks = [dask.delayed(partial(_count, run), name=f"count-{uuid4().hex}")() for run in runs]
-    return chain.from_iterable(dask.compute(*tasks))
-
-
-def _count(groups: Sequence[tuple[Source, RowGroup]]) -> list[int]:
-    return [source.count(group) for source, group in groups]
+def _count(entry: tuple[Source, RowGroup]) -> int:
+    source, group = entry
+    return sum(len(batch.positions) for batch in source.scan([group], [], SCAN_ROWS))

@@ -76,10 +76,6 @@ class Source:
         if row != groups[-1].first_row + groups[-1].n_rows:
             raise OSError(f"{self.file.name} is damaged: it holds other rows than its footer says.")
 
-    def count(self, group: RowGroup) -> int:
-        """How many rows pass the filter."""
-        return sum(len(batch.positions) for batch in self.scan([group], [], SCAN_ROWS))
-
     @contextmanager
     def open(self, n_columns: int = 1) -> Iterator[pq.ParquetFile]:
         self.file.check()

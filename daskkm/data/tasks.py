@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import dask
@@ -17,6 +17,9 @@ from dask.task_spec import Task
 
 from daskkm.data.pieces import BadRow, Piece
 
+T = TypeVar("T")
+
+_MAX_TASKS = 256
 _MIN_TASK_VALUES = 2**19
 _TASK_VALUES = 2**25
 _TASK_PIECES = 256
@@ -73,6 +76,16 @@ def block_rows(row_values: int) -> int:
     return max(1, _BLOCK_VALUES // row_values)
 
 
+def compute_each(function: Callable[[Any], T], items: Sequence[Any], prefix: str) -> list[T]:
+    """`function` of each item, computed now in a bounded number of tasks."""
+    if not items:
+        return []
+    size = -(-len(items) // _MAX_TASKS)
+    runs = (items[first : first + size] for first in range(0, len(items), size))
+    tasks = [dask.delayed(partial(_each, function, run), name=unique_name(prefix))() for run in runs]
+    return [result for results in dask.compute(*tasks) for result in results]
+
+
 def row_tasks(
     source: PieceGraph,
     function: Callable[[Run], Any],
@@ -100,6 +113,10 @@ def row_tasks(
     ]
     graph = HighLevelGraph.from_collections(name, source.graph | {task.key: task for task in tasks})
     return Tasks(name, graph, [task.key for task in tasks], lengths)
+
+
+def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return list(map(function, items))
 
 
 def _run(function: Callable[[Run], Any], spans: Sequence[Span], *pieces: Piece) -> Any:

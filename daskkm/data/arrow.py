@@ -90,6 +90,18 @@ def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
     return np.where(_is_valid(array), values, dtype.type(np.nan)) if array.null_count else values
 
 
+def addresses(arrays: Iterable[pa.Array], dtype: np.dtype) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Where each column's `numbers` are in memory, and the copies that must be held while that is used."""
+    kind, found, copies = _FLOATS[dtype], [], []
+    for array in arrays:
+        if array.type.equals(kind) and not array.null_count:  # A view would cost more than the copying.
+            found.append(array.buffers()[1].address + array.offset * dtype.itemsize)
+        else:
+            copies.append(numbers(array, dtype))
+            found.append(copies[-1].ctypes.data)
+    return np.array(found, np.uintp), copies
+
+
 def vector_lengths(array: pa.Array) -> np.ndarray:
     """The length of each vector, and -1 for a null."""
     if types.is_null(array.type):

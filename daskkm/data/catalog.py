@@ -65,13 +65,15 @@ class Catalog:
         self.footers = self._read_footers(keys)
         self.filled = [footer for footer in self.footers if footer.groups]
         # Empty files have no say in the types, as some writers give them none.
-        self._examples = {footer.columns: footer for footer in reversed(self.filled or self.footers)}
+        self._examples: dict[Columns, Footer] = {}
+        for footer in self.filled or self.footers:
+            self._examples.setdefault(footer.columns, footer)
         self.index = {name for footer in self.footers for name in footer.index}
         self._implied_types = {
             **{name: pa.int64() for footer in self.footers for name in footer.source.ranges},
             **self.key_types,
         }
-        stored = (name for footer in self.filled or self.footers for name in footer.columns.types)
+        stored = (name for columns in self._examples for name in columns.types)
         self.names = dict.fromkeys(chain(stored, self._implied_types))
         self._check_filter()
 

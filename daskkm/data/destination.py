@@ -113,7 +113,7 @@ class Destination:
 
     @property
     def _staging_prefix(self) -> str:
-        """Beside a local folder, which is renamed into place; inside a remote one, where writing is allowed."""
+        """Beside a local folder, which is renamed into place; inside a remote one, where we may write."""
         if self.storage.remote:
             return f"{self.path}/{_STAGING}"
         parent, name = posixpath.split(self.path)

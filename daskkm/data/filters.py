@@ -1,4 +1,4 @@
-"""Row filters in pyarrow's form: a list of (column, operator, value) that all hold, or a list of such lists."""
+"""Row filters in pyarrow's form: a list of (column, operator, value) that all hold, or several such lists."""
 
 from __future__ import annotations
 
@@ -203,7 +203,7 @@ def _coerce(value: Any, kind: pa.DataType) -> Any:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
         if kind.tz and not moment.tzinfo:
             return _compute("assume_timezone", pa.scalar(moment), timezone=kind.tz).as_py()
-        return moment
+        return pa.scalar(moment, pa.timestamp("us", kind.tz)).as_py() if moment.tzinfo else moment
     if types.is_date(kind) and isinstance(value, str):
         return date.fromisoformat(value)
     if types.is_decimal(kind) and isinstance(value, int | float):

@@ -94,7 +94,7 @@ def _tally_file(names: Sequence[str], footer: Footer) -> dict[str, _Tally]:
     implied = {*source.keys, *source.ranges}
     tallies = {}
     for name in names:
-        stated = [statistics[group.number].get(name) for group in footer.groups]
+        stated: list[Any] = [statistics[group.number].get(name) for group in footer.groups]
         if name not in kinds and name not in implied:
             tallies[name] = _Tally(sum(group.n_rows for group in footer.groups))
         elif name not in implied and all(_is_trusted(s, kinds[name]) for s in stated):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -14,6 +15,7 @@ from daskkm.data.pieces import Block
 from daskkm.kernels.columns import interleave
 
 _FLOAT64 = np.dtype(np.float64)
+_BATCH_VALUES, _COLUMN_VALUES, _MAX_BATCH_VALUES = 2**19, 2**14, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class Layout:
             for feature in ([name] if width is None else [f"{name}[{i}]" for i in range(width)])
         ]
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         return sum(width or 1 for width in self.widths.values())
 
@@ -40,6 +42,16 @@ class Layout:
         """Every column that a block is made from."""
         weight = [self.weight] if isinstance(self.weight, str) else []
         return list(dict.fromkeys([*self.widths, *weight, *(self.kept.names if self.kept else [])]))
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to convert at once: few enough for the cache, but each column costs some Python."""
+        n_values = min(max(_BATCH_VALUES, _COLUMN_VALUES * len(self.widths)), _MAX_BATCH_VALUES)
+        return max(1, n_values // self.n_features)
+
+    @cached_property
+    def _runs(self) -> list[tuple[int | None, list[str]]]:
+        return [(width, list(names)) for width, names in groupby(self.widths, self.widths.get)]
 
     def block(self, columns: Mapping[str, pa.Array]) -> Block:
         rows = self._rows(columns)
@@ -59,11 +71,11 @@ class Layout:
             return arrow.vectors(columns[first], first, first_width, self.dtype)
         rows = np.empty((len(columns[first]), self.n_features), self.dtype)
         offset = 0
-        for width, names in groupby(self.widths, self.widths.get):
+        for width, names in self._runs:
             if width is None:
-                scalars = [arrow.numbers(columns[name], self.dtype) for name in names]
-                interleave(np.array([column.ctypes.data for column in scalars], np.uintp), rows, offset)
-                offset += len(scalars)
+                addresses, _held = arrow.addresses(map(columns.__getitem__, names), self.dtype)
+                interleave(addresses, rows, offset)
+                offset += len(names)
             else:
                 for name in names:
                     rows[:, offset : offset + width] = arrow.vectors(columns[name], name, width, self.dtype)

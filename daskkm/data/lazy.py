@@ -110,7 +110,7 @@ def _piece_graph(
     weights = [weight] * len(parts)
     if isinstance(weight, da.Array):
         graph |= dict(weight.dask)
-        weights = [TaskRef(key) for key in weight.__dask_keys__()]
+        weights = [TaskRef((weight.name, i)) for i in range(len(parts))]
     name = unique_name("rows")
     tasks = [Task((name, i), make, TaskRef(part.key), weights[i]) for i, part in enumerate(parts)]
     return PieceGraph(graph | {task.key: task for task in tasks}, [task.ref() for task in tasks], lengths)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from glob import escape, has_magic
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,7 +21,6 @@ from daskkm.data.storage import File, Storage
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Keys = dict[str, int | str | None]
 
-_WILDCARD = re.compile(r"[*?\[]")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # Not "01", which a number would not give back.
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
@@ -56,7 +57,8 @@ def list_paths(paths: Paths, options: Mapping[str, Any] | None) -> list[Listing]
 
 def hive_keys(listings: Sequence[Listing]) -> tuple[dict[str, pa.DataType], list[Keys]]:
     """The types of the `key=value` folders below the paths' common root, and each file's values."""
-    depth = len(os.path.commonprefix([listing.root.split("/") for listing in listings]))
+    levels = zip(*(listing.root.split("/") for listing in listings), strict=False)
+    depth = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     texts = [_folder_keys(file.path.split("/")[depth:-1]) for listing in listings for file in listing.files]
     names = dict.fromkeys(name for found in texts for name in found)
     whole = {name for name in names if all(_INTEGER.fullmatch(found.get(name, "0")) for found in texts)}
@@ -80,7 +82,9 @@ def _list(storage: Storage) -> Listing:
         if info:
             root, found = path, _find(storage, path)
         else:  # Only now is it a pattern, since real names may hold brackets.
-            root, found = posixpath.dirname(_WILDCARD.split(path)[0]), _glob(storage, path)
+            root = _literal_root(storage)
+            storage.fs.invalidate_cache()
+            found = _files(storage, storage.fs.glob(escape(root) + path[len(root) :], detail=True))
     if not (info or found):
         raise FileNotFoundError(f"No file matches {storage.name(path)}.{_suggestion(storage)}")
     visible = [name for name in found if not any(map(_is_marker, name[len(root) :].split("/")))]
@@ -88,9 +92,12 @@ def _list(storage: Storage) -> Listing:
     return Listing(storage, root, files)
 
 
-def _glob(storage: Storage, pattern: str) -> dict[str, Any]:
-    storage.fs.invalidate_cache()
-    return _files(storage, storage.fs.glob(pattern, detail=True))
+def _literal_root(storage: Storage) -> str:
+    """The deepest folder of a pattern that has no wildcard, or that exists as it is spelt."""
+    root = posixpath.dirname(storage.path)
+    while has_magic(root) and not storage.info(root):
+        root = posixpath.dirname(root)
+    return root
 
 
 def _find(storage: Storage, folder: str) -> dict[str, Any]:

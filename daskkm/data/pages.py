@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from daskkm.data.catalog import Footer
 from daskkm.data.layout import Layout
-from daskkm.data.reader import batch_rows, buffer_bytes
+from daskkm.data.reader import buffer_bytes
 from daskkm.data.storage import SMALL_FILE_BYTES
 
 _SMALL_GROUP_BYTES = 2**20
@@ -24,11 +24,11 @@ def reader_bytes(footers: Sequence[Footer], layout: Layout) -> int:
 
 def _file_bytes(footer: Footer, layout: Layout) -> int:
     names = {*layout.needed, *footer.source.filter.columns}
-    n_rows = min(batch_rows(layout.n_features), sum(group.n_rows for group in footer.groups))
-    n_values = n_rows * (layout.n_features + len(names) - len(layout.widths))
+    n_rows = min(layout.batch_rows, sum(group.n_rows for group in footer.groups))
+    row_bytes = layout.n_features * layout.dtype.itemsize + 8 * (len(names) - len(layout.widths))
     # A value is decoded, with its nesting levels, into buffers that grow by doubling; a filter copies it.
-    copies = (4 if any(layout.widths.values()) else 2) + (not footer.source.filter.passes_all)
-    batch = n_values * 8 * copies
+    copies = (6 if any(layout.widths.values()) else 2) + (not footer.source.filter.passes_all)
+    batch = n_rows * row_bytes * copies
     fixed = _PARSED_FOOTER_FACTOR * footer.n_bytes + _BYTES_PER_COLUMN * len(names)
     fetched = SMALL_FILE_BYTES if footer.source.file.storage.remote else 0
     return batch + fixed + fetched + _page_bytes(footer, names)
@@ -62,7 +62,7 @@ def _page_bytes(footer: Footer, names: set[str]) -> int:
 
 
 def _page_size(header: bytes) -> int:
-    """In Thrift's compact form, a header starts: field tag, page type, field tag, zigzag uncompressed size."""
+    """A header starts with four Thrift varints: tag, page type, tag, twice the uncompressed size."""
     _, _, _, size, *_ = _varints(header)
     return size >> 1
 

@@ -17,11 +17,10 @@ from daskkm.data.layout import Layout
 from daskkm.data.pieces import BadRow, Block
 from daskkm.data.storage import File
 
-_BATCH_VALUES = 2**19
-_MIN_BATCH_ROWS = 16
 SCAN_ROWS = 2**16
+_LARGE_FOOTER_BYTES = 2**14
 
-# The footer that this process parsed last. A file's pieces are read in a row, and a footer can be megabytes.
+# The last large footer that this process parsed, since the pieces of a file tend to be read in a row.
 _last_footer: dict[File, pq.FileMetaData] = {}
 
 
@@ -34,11 +33,6 @@ class RowGroup(NamedTuple):
 class Batch(NamedTuple):
     columns: dict[str, pa.Array]
     positions: range | np.ndarray  # each row's number in its file
-
-
-def batch_rows(n_values: int) -> int:
-    """How many rows to decode at once: few enough for the cache, enough to make Python's share small."""
-    return max(_MIN_BATCH_ROWS, _BATCH_VALUES // n_values)
 
 
 def buffer_bytes(file: File, n_columns: int) -> int:
@@ -56,15 +50,16 @@ class Source:
     filter: Filter
 
     def scan(self, groups: Sequence[RowGroup], names: Sequence[str], n_rows: int) -> Iterator[Batch]:
-        """Decode consecutive row groups, at most `n_rows` at a time. Rows that fail the filter are left out."""
+        """Decode consecutive row groups, `n_rows` at a time, and leave out rows that fail the filter."""
         wanted = dict.fromkeys([*names, *self.filter.columns])
         stored = [name for name in wanted if name not in self.keys and name not in self.ranges]
         implied = [name for name in wanted if name in self.keys or name in self.ranges]
-        row = groups[0].first_row
+        row, order = groups[0].first_row, None
         for batch in self._decode(groups, stored, n_rows):
+            order = order or batch.schema.names
             positions = range(row, row + batch.num_rows)
             row = positions.stop
-            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns = dict(zip(order, batch.columns, strict=True))
             columns |= {name: self._implied(name, positions) for name in implied}
             if self.filter.passes_all:
                 yield Batch(columns, positions)
@@ -88,8 +83,9 @@ class Source:
                     buffer_size=buffer_bytes(self.file, n_columns),
                     page_checksum_verification=True,
                 )
-                _last_footer.clear()
-                _last_footer[self.file] = reader.metadata
+                if reader.metadata.serialized_size > _LARGE_FOOTER_BYTES:
+                    _last_footer.clear()
+                    _last_footer[self.file] = reader.metadata
                 yield reader
         except OSError:
             self.file.check()  # If the file was replaced, that is the cause.
@@ -126,7 +122,7 @@ class ParquetPiece:
         self, start: int, stop: int, block_rows: int
     ) -> Iterator[tuple[Block, range | np.ndarray]]:
         """Like `blocks`, with the number that each row has in the file."""
-        n_rows = min(block_rows, batch_rows(self.layout.n_features))
+        n_rows = min(block_rows, self.layout.batch_rows)
         for columns, positions in self._batches(start, stop, self.layout.needed, n_rows):
             try:
                 block = self.layout.block(columns)

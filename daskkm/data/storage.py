@@ -95,7 +95,7 @@ class File:
         if not self.storage.remote:
             return pa.OSFile(self.path)  # Reads without the GIL.
         if self.size <= SMALL_FILE_BYTES:
-            return pa.BufferReader(self.storage.fs.cat_file(self.path, 0, self.size))
+            return pa.BufferReader(self.storage.fs.cat_file(self.path, start=0, end=self.size))
         return pa.PythonFile(self.storage.fs.open(self.path, cache_type="none"), "r")
 
     def check(self) -> None:

@@ -20,10 +20,12 @@ from daskkm.data.pieces import BadRow, Piece
 T = TypeVar("T")
 
 _MAX_TASKS = 256
+_TASKS_PER_THREAD = 2
 _MIN_TASK_VALUES = 2**19
 _TASK_VALUES = 2**25
 _TASK_PIECES = 256
 _BLOCK_VALUES = 2**19
+_WIDE_ROWS = 2**13
 
 
 class Span(NamedTuple):
@@ -73,7 +75,8 @@ def unique_name(prefix: str) -> str:
 
 
 def block_rows(row_values: int) -> int:
-    return max(1, _BLOCK_VALUES // row_values)
+    """Rows for each call of a function. Wide rows get more values, as each of their columns costs time."""
+    return max(1, _BLOCK_VALUES // row_values, min(_WIDE_ROWS, 8 * _BLOCK_VALUES // row_values))
 
 
 def compute_each(function: Callable[[Any], T], items: Sequence[Any], prefix: str) -> list[T]:
@@ -96,15 +99,17 @@ def row_tasks(
     threads: int | None = None,
     suffix: tuple[int, ...] = (),
 ) -> Tasks:
-    """One task for each run of rows: small pieces share one, and a large piece is cut so that threads share it."""
+    """One task for each run of rows. Small pieces share one; a large piece is cut for the threads to share."""
     lengths = None
     if source.lengths is None:
         runs = [[Span(number, 0, None, None)] for number in range(len(source.pieces))]
     else:
         threads = threads or dask.config.get("num_workers", None) or CPU_COUNT
         share = max(-(-sum(source.lengths) // threads), _MIN_TASK_VALUES // n_features, 1)
-        longest = min(share, max_rows or share)
-        runs = list(_group(_cut(source.lengths, longest), min(longest, _TASK_VALUES // n_features)))
+        # The later part of a cut row group decodes the earlier again, so a little too long is not cut.
+        longest = min(share + share // 4, max_rows or 2 * share)
+        spans = _cut(source.lengths, longest)
+        runs = list(_group(spans, min(longest, share // _TASKS_PER_THREAD, _TASK_VALUES // n_features)))
         lengths = [sum(map(_length, run)) for run in runs]
     name = unique_name(prefix)
     tasks = [

@@ -1,0 +1,115 @@
+import traceback
+from uuid import uuid4
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from data_helpers import label_by_first_feature, rows_of
+from moto.server import ThreadedMotoServer
+
+from daskkm import read_parquet
+from daskkm.data.inspection import inspect
+from daskkm.data.labels import write_labels
+from daskkm.data.storage import redact
+
+KEY, SECRET = "dummy-key-id", "dummy/secret+value"
+
+
+@pytest.fixture(scope="module")
+def options():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield {
+            "key": KEY,
+            "secret": SECRET,
+            "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
+        }
+    server.stop()
+
+
+@pytest.fixture
+def fs(options):
+    return fsspec.filesystem("s3", use_listings_cache=False, **options)
+
+
+@pytest.fixture
+def bucket(fs):
+    name = uuid4().hex
+    fs.mkdir(name)
+    for i in range(12):
+        upload(fs, f"{name}/data/part.{i}.parquet", [float(i)])
+    fs.pipe_file(f"{name}/data/_SUCCESS", b"")
+    return name
+
+
+def upload(fs, path, x):
+    with fs.open(path, "wb") as stream:
+        pq.write_table(pa.table({"x": x}), stream)
+
+
+def test_reading(fs, bucket, options):
+    large = np.random.default_rng(0).random(300_000)
+    upload(fs, f"{bucket}/data/part.12.parquet", large)
+    dataset = read_parquet(f"s3://{bucket}/data", storage_options=options)
+    assert dataset.remote
+    assert dataset.reader_bytes > 2**20
+    assert np.array_equal(rows_of(dataset, 10**6)[:, 0], np.r_[range(12), large])
+    assert inspect(f"s3://{bucket}/data/part.?.parquet", options).columns[0].max == 9
+
+    upload(fs, f"{bucket}/data/part.3.parquet", [4.0])
+    for use in (dataset.check, dataset.to_dask_array().compute):
+        with pytest.raises(OSError, match=f"s3://{bucket}/data/part.3.parquet has changed"):
+            use()
+
+
+def test_credentials_show_nowhere(fs, bucket, options):
+    url, endpoint = f"s3://{KEY}:{SECRET}@{bucket}", {"endpoint_url": options["endpoint_url"]}
+    dataset = read_parquet(f"{url}/data", storage_options=endpoint)
+    plain = read_parquet(f"s3://{bucket}/data", storage_options={**options, "secret": "other"})
+    assert dataset.fingerprint() == plain.fingerprint()
+    write_labels(dataset, label_by_first_feature, f"{url}/out", storage_options=endpoint)
+    with pytest.raises(FileNotFoundError) as caught:
+        read_parquet(f"{url}/absent", storage_options=endpoint)
+    labels = pq.read_table(f"{bucket}/out", filesystem=fs).to_pydict()
+    shown = repr([dataset, dataset.files, dataset.pieces(), labels, traceback.format_exception(caught.value)])
+    assert KEY not in shown
+    assert SECRET not in shown
+
+
+def test_urls_lose_logins_and_signatures():
+    assert redact("got https://me:pw@host:80/a.parquet?sig=1 back") == "got https://host:80/a.parquet back"
+    assert redact("abfs://container@account/a") == "abfs://container@account/a"
+
+
+def test_labels_are_replaced_whole_or_cannot_be_read(fs, bucket, options, monkeypatch):
+    dataset, out = read_parquet(f"s3://{bucket}/data", storage_options=options), f"{bucket}/out"
+
+    def label(folder=out, **more):
+        return write_labels(
+            dataset, label_by_first_feature, f"s3://{folder}", storage_options=options, **more
+        )
+
+    def lose_connection(*arguments):
+        raise ConnectionError(f"lost, with {SECRET}")
+
+    label()
+    with pytest.raises(FileExistsError, match="earlier labels"):
+        label()
+    with pytest.raises(ValueError, match="the input"):
+        label(f"{bucket}/data/labels")
+
+    upload(fs, f"{out}/part-00001.parquet", [0.0])
+    with monkeypatch.context() as patch:
+        patch.setattr(dataset.pieces()[0].source.file.storage.fs, "cp_file", lose_connection)
+        with pytest.raises(OSError, match=r"lost, with \*\*\*"):
+            label(overwrite=True)
+    with pytest.raises(pa.ArrowInvalid, match=r"incomplete\.parquet"):
+        pq.read_table(out, filesystem=fs)
+
+    assert label(overwrite=True) == 12
+    assert fs.find(out) == [f"{out}/_DASKKM_LABELS", f"{out}/part-00000.parquet"]
+    assert pq.read_table(out, filesystem=fs)["distance"].to_pylist() == list(range(12))

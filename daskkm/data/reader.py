@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 
 def buffer_bytes(file: File, n_columns: int) -> int:
     """The size of each column's reads. Requests to a store are dear, so they are larger."""
-    return max(2**18, 2**23 // max(n_columns, 1)) if file.storage.remote else 2**16
+    return max(2**18, 2**23 // max(n_columns, 1)) if file.storage.remote else 2**14
 
 
 @dataclass(frozen=True, eq=False)

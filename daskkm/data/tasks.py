@@ -99,7 +99,7 @@ def row_tasks(
     threads: int | None = None,
     suffix: tuple[int, ...] = (),
 ) -> Tasks:
-    """One task for each run of rows. Small pieces share one; a large piece is cut for the threads to share."""
+    """One task for each run of rows. Small pieces share one, and a large piece is cut among the threads."""
     lengths = None
     if source.lengths is None:
         runs = [[Span(number, 0, None, None)] for number in range(len(source.pieces))]

@@ -1,0 +1,112 @@
+"""Float64 distances: the definition that every faster path must agree with.
+
+Rows stay in their original units. Cosine enters as a factor per row, and scaling as a factor per column.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.simd import EXACT_LANES, load, load_exact, splat, total
+
+ABSENT = np.empty(0)
+ABSENT.flags.writeable = False
+
+
+class Points(NamedTuple):
+    """Rows as kernels take them. An empty `weights` or `factors` stands for all ones."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, weights: np.ndarray | None = None, factors: np.ndarray | None = None
+    ) -> "Points":
+        # Numba compiles once for writable arrays and again for read-only ones, so all are made read-only.
+        views = [ABSENT if array is None else array.view() for array in (rows, weights, factors)]
+        for view in views:
+            view.flags.writeable = False
+        return cls(*views)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Points"]) -> "Points":
+        return parts[0] if len(parts) == 1 else cls.of(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, chosen: np.ndarray) -> "Points":
+        """The rows that a mask or a list of indices picks."""
+        indices = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return self.of(*(array.take(indices, axis=0) if array.size else array for array in self))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+
+def padded(values: np.ndarray) -> np.ndarray:
+    """A float64 copy whose last axis is filled with zeros up to whole vectors."""
+    width = values.shape[-1]
+    result = np.zeros((*values.shape[:-1], width + -width % EXACT_LANES))
+    result[..., :width] = values
+    return result
+
+
+@helper
+def entry_or_one(values: np.ndarray, i: int) -> float:
+    return values[uint64(i)] if values.size else 1.0
+
+
+@helper
+def features(points: Points, i: int, first: int) -> Any:
+    """One vector of row i, from feature `first` on."""
+    n_features = points.rows.shape[1]
+    return load_exact(points.rows, i * n_features + first, n_features - first) * entry_or_one(
+        points.factors, i
+    )
+
+
+@helper
+def squared_distance(points: Points, i: int, centers: np.ndarray, j: int, scales: np.ndarray) -> float:
+    """From row i to centre j. `centers` and `scales` are padded."""
+    sums = splat(0.0, EXACT_LANES)
+    for first in range(0, scales.size, EXACT_LANES):
+        difference = features(points, i, first) - load(centers, j * scales.size + first, EXACT_LANES)
+        difference = difference * load(scales, first, EXACT_LANES)
+        sums = sums + difference * difference
+    return total(sums)
+
+
+@kernel
+def distances_to_own(
+    points: Points, labels: np.ndarray, centers: np.ndarray, scales: np.ndarray, out: np.ndarray
+) -> None:
+    """Each row's squared distance to the centre that its label names."""
+    for i in range(len(out)):
+        out[i] = squared_distance(points, i, centers, labels[i], scales)
+
+
+@kernel
+def add_by_label(values: np.ndarray, weights: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
+    """Add each row of `values`, weighted, to the row of `out` that its label names."""
+    for i in range(len(values)):
+        source, target = values[i], out[labels[i]]
+        for column in range(len(source)):
+            target[column] += source[column] * weights[i]
+
+
+@kernel
+def distances_to_all(points: Points, columns: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """Each row's squared distance to every centre. `columns` is the centres transposed."""
+    n_features, k = columns.shape
+    for i in range(len(out)):
+        factor = entry_or_one(points.factors, i)
+        row = out[i]
+        row[:] = 0.0
+        for f in range(n_features):
+            value, scale, column = points.rows[i, f] * factor, scales[f], columns[f]
+            for j in range(k):
+                row[j] += ((value - column[j]) * scale) ** 2

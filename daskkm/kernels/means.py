@@ -1,0 +1,98 @@
+"""From integer totals to means and inertia: worked in pairs of floats (106 bits), and rounded once."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskkm.kernels.distance import padded
+from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.simd import EXACT_LANES, fma, load, splat, store, total
+from daskkm.kernels.sums import COST_LIMB_BITS, COST_LIMBS, COSTS, COUNT, SUMS, Grid
+
+
+class Clusters(NamedTuple):
+    """What the rows of each cluster add up to, given its centre."""
+
+    sizes: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray  # an empty cluster's is its centre
+    inertia: np.ndarray  # about the centre
+    costs: np.ndarray  # about the anchor
+
+    @classmethod
+    def of(
+        cls, totals: np.ndarray, grid: Grid, centers: np.ndarray, anchors: np.ndarray, scales: np.ndarray
+    ) -> "Clusters":
+        k, n_features = centers.shape
+        clusters = cls(totals[:, COUNT].copy(), np.zeros(k), padded(centers), np.zeros(k), np.zeros(k))
+        _finish(totals, grid, padded(anchors), padded(scales), np.empty(2 * EXACT_LANES), clusters)
+        return clusters._replace(means=np.ascontiguousarray(clusters.means[:, :n_features]))
+
+
+@kernel
+def total_cost(limbs: np.ndarray) -> float:
+    cost = 0.0
+    for limb in range(COST_LIMBS):
+        if limbs[COSTS + limb]:
+            cost += math.ldexp(float(limbs[COSTS + limb]), limb * COST_LIMB_BITS - 1071)
+    return cost
+
+
+@helper
+def _add(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
+    """Knuth's two-sum: what `high` cannot hold goes to `low`."""
+    result = high + term
+    taken = result - high
+    return result, low + ((high - (result - taken)) + (term - taken))
+
+
+@helper
+def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid, halves: np.ndarray) -> tuple[Any, Any]:
+    high = low = splat(0.0, EXACT_LANES)
+    n_limbs = grid.rounders.shape[1]
+    for at in range(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
+        for lane in range(EXACT_LANES):  # A float holds half of an int64 exactly.
+            units = limbs[SUMS + at + lane]
+            halves[lane], halves[EXACT_LANES + lane] = units - (units & 0xFFFFFFFF), units & 0xFFFFFFFF
+        unit = load(grid.rounders, at, EXACT_LANES) / (1.5 * 2.0**52)
+        high, low = _add(high, low, load(halves, 0, EXACT_LANES) * unit)
+        high, low = _add(high, low, load(halves, EXACT_LANES, EXACT_LANES) * unit)
+    return _add(high, splat(0.0, EXACT_LANES), low)
+
+
+@kernel
+def _finish(
+    totals: np.ndarray, grid: Grid, anchors: np.ndarray, scales: np.ndarray, halves: np.ndarray, out: Clusters
+) -> None:
+    """Fill `out`, whose means hold the centres on entry."""
+    n_vectors = scales.size // EXACT_LANES
+    for j in range(len(totals)):
+        limbs, cost = totals[j], total_cost(totals[j])
+        weight, weight_low = splat(float(limbs[COUNT]), EXACT_LANES), splat(0.0, EXACT_LANES)
+        if len(grid.rounders) > n_vectors:
+            weight, weight_low = _sum_limbs(limbs, n_vectors, grid, halves)
+        out.weights[j] = total(weight) / EXACT_LANES
+        if not out.weights[j] > 0:
+            continue
+
+        to_center = to_anchor = splat(0.0, EXACT_LANES)
+        for vector in range(n_vectors):
+            high, low = _sum_limbs(limbs, vector, grid, halves)
+            guess = high / weight
+            correction = (fma(0.0 - guess, weight, high) + low - guess * weight_low) / weight
+            at, scale = (
+                j * scales.size + vector * EXACT_LANES,
+                load(scales, vector * EXACT_LANES, EXACT_LANES),
+            )
+            from_center = (guess - load(out.means, at, EXACT_LANES) + correction) * scale
+            from_anchor = (guess - load(anchors, at, EXACT_LANES) + correction) * scale
+            to_center, to_anchor = (
+                to_center + from_center * from_center,
+                to_anchor + from_anchor * from_anchor,
+            )
+            store(out.means, at, guess + correction)
+
+        # Σw|x − p|² = Σw|x − mean|² + W|mean − p|² holds for the anchor and for the centre.
+        scatter = max(cost - out.weights[j] * total(to_anchor), 0.0) if limbs[COUNT] > 1 else 0.0
+        out.inertia[j], out.costs[j] = scatter + out.weights[j] * total(to_center), cost

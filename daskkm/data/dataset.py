@@ -98,6 +98,10 @@ class Dataset(ABC):
         """The rows of a Dask collection in order. Each evaluates to a Piece, which may be empty."""
         raise TypeError("Only a Dask collection has delayed pieces. Use pieces().")
 
+    def stamps(self) -> dict[str, str]:
+        """For each file, a text that changes when the file does."""
+        return {}
+
     def fingerprint(self) -> str | None:
         """A digest that changes whenever the rows may have, or None if the source cannot tell."""
         return None

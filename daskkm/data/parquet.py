@@ -108,9 +108,11 @@ class ParquetDataset(ColumnDataset):
         pieces = self.pieces()
         return PieceGraph({}, pieces, [piece.n_rows for piece in pieces])
 
+    def stamps(self) -> dict[str, str]:
+        return {file.name: f"{file.size} {file.stamp}" for file in self._files}
+
     def fingerprint(self) -> str:
-        files = [(file.name, file.size, file.stamp) for file in self._files]
-        facts = (files, self.feature_names, str(self.catalog.filter), self.request.weight)
+        facts = (self.files, self.stamps(), self.feature_names, str(self.catalog.filter), self.request.weight)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def check(self) -> None:

@@ -1,0 +1,69 @@
+"""Decoded rows on local disk, for sources that are dear to read twice."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import dask
+import numpy as np
+
+from daskkm.data.pieces import Block
+
+
+class Scratch:
+    """A file without a name, so the system removes it however the process ends."""
+
+    def __init__(self) -> None:
+        self.folder = dask.config.get("temporary_directory", None) or tempfile.gettempdir()
+        self._file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def write(self, block: Block) -> "ScratchPiece":
+        """Raises OSError if the disk is full. Pieces written before stay whole."""
+        weights_at = None if block.weights is None else self._append(block.weights)
+        return ScratchPiece(self, self._append(block.rows), weights_at, *block.rows.shape, block.rows.dtype)
+
+    def read(self, position: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        array = np.empty(shape, dtype)
+        with self._lock:
+            self._file.seek(position)
+            if self._file.readinto(array.data) != array.nbytes:
+                raise OSError(f"A scratch file in {self.folder} is shorter than what was written to it.")
+        return array
+
+    def _append(self, array: np.ndarray) -> int:
+        with self._lock:
+            position, rest = self._file.seek(0, 2), array.data.cast("B")
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        return position
+
+
+@dataclass(frozen=True, eq=False)
+class ScratchPiece:
+    scratch: Scratch
+    rows_at: int
+    weights_at: int | None
+    n_rows: int
+    n_features: int
+    dtype: np.dtype
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        for first in range(start, stop, block_rows):
+            count, row_bytes = min(block_rows, stop - first), self.n_features * self.dtype.itemsize
+            rows = self.scratch.read(self.rows_at + first * row_bytes, (count, self.n_features), self.dtype)
+            if self.weights_at is None:
+                yield Block(rows)
+            else:
+                yield Block(
+                    rows, self.scratch.read(self.weights_at + first * 8, (count,), np.dtype(np.float64))
+                )
+
+    def locate(self, row: int) -> str:
+        return ""
+
+    def check(self) -> None:
+        pass

@@ -1,0 +1,180 @@
+"""One shard's per-cluster totals for given centres.
+
+`cluster_totals` is a pure function of the rows and the request. The tracker that it leaves behind only
+makes the next call faster: bounds let it skip most rows, and the totals change by the rows that moved.
+
+A shard that is too large for memory keeps only the rows nearest a border between clusters. The others
+cannot move until the centres have drifted by the margin, and only then is the source read again.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.engine.batches import Batch
+from daskkm.engine.shards import Shard
+from daskkm.kernels.bounds import DOWN, RUN, Bounds, Drift, Moves, loosen
+from daskkm.kernels.distance import ABSENT, Points
+from daskkm.kernels.nearest import Workspace, assign, scan
+from daskkm.kernels.panels import Panels
+from daskkm.kernels.sums import Grid, add_rows, move_rows
+from daskkm.space import own_squares
+
+
+class Request(NamedTuple):
+    panels: Panels
+    anchors: np.ndarray  # padded; costs are measured from here, so that they outlast a move of the centres
+    grid: Grid
+
+
+class Segment(NamedTuple):
+    points: Points
+    bounds: Bounds
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.points.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes + self.bounds.nbytes
+
+    def gaps(self) -> np.ndarray:
+        """How much further than its own centre every other centre is from each row, at least."""
+        return (self.bounds.lower.min(axis=0) * DOWN - self.bounds.upper)[: self.n_rows]
+
+    def within(self, margin: float) -> "Segment":
+        indices = np.flatnonzero(~(self.gaps() > margin))
+        return Segment(self.points.take(indices), Bounds.joined([(self.bounds, indices)]))
+
+
+class Border:
+    """Collects the rows with the smallest gaps, as many as there is room for."""
+
+    def __init__(self, room: int, block_rows: int) -> None:
+        self.segments: list[Segment] = []
+        self.margin = np.inf  # every row that was left out has a larger gap
+        self._room, self._block_rows = room, block_rows
+
+    def offer(self, segment: Segment) -> None:
+        self._append(segment if self.margin == np.inf else segment.within(self.margin))
+        while self.segments and sum(segment.nbytes for segment in self.segments) > self._room:
+            gaps = np.concatenate([s.gaps()[:: 1 + s.n_rows // 256] for s in self.segments])
+            # Strictly below the cut, so that rows with equal gaps cannot fill the room for good.
+            self.margin = np.nextafter(np.sort(gaps)[len(gaps) * 4 // 5], -np.inf)
+            waiting, self.segments = self.segments[::-1], []
+            while waiting and self.margin > 0:
+                self._append(waiting.pop().within(self.margin))
+            self.margin = self.margin if self.margin > 0 else -np.inf
+
+    def _append(self, segment: Segment) -> None:
+        if not segment.n_rows or self.margin < 0:
+            return
+        if self.segments and 4 * (self.segments[-1].n_rows + segment.n_rows) <= self._block_rows:
+            pair = [self.segments.pop(), segment]
+            bounds = Bounds.joined([(part.bounds, np.arange(part.n_rows)) for part in pair])
+            segment = Segment(Points.joined([part.points for part in pair]), bounds)
+        self.segments.append(segment)
+
+
+class Tracker:
+    def __init__(self, shard: Shard, request: Request) -> None:
+        """Scan every row."""
+        self.request = request
+        self.totals = request.grid.zeros(len(request.anchors))
+        self._scanned_at = request.panels.centers
+        border = Border(shard.plan.room, shard.plan.block_rows)
+        segments: list[Segment] = []
+        for batch in shard.batches():
+            segment = Segment(batch.points, scan(batch.points, request.panels))
+            self._add(segment)
+            if shard.too_large:
+                for waiting in [*segments, segment]:
+                    border.offer(waiting)
+                segments = []
+            else:
+                segments.append(segment)
+        self.segments, self.margin = segments or border.segments, border.margin
+        self.nbytes = sum(s.nbytes if shard.too_large else s.bounds.nbytes for s in self.segments)
+        self._work = Workspace.of(request.panels.values.shape[1])
+
+    def can_follow(self, request: Request) -> bool:
+        old, new = self.request.panels, request.panels
+        if (
+            old.centers.shape != new.centers.shape
+            or old.unit != new.unit
+            or not np.array_equal(old.labels, new.labels)
+        ):
+            return False
+        if self.margin == np.inf:
+            return True
+        # A row changes sides only if its own centre and one other have together moved by its gap.
+        furthest = np.sort(Drift.between(self._scanned_at, new).by_center.astype(float))[-2:]
+        return furthest.sum() < self.margin and np.array_equal(self.request.anchors, request.anchors)
+
+    def follow(self, request: Request) -> None:
+        """Catch up with centres that have moved."""
+        panels, anchors, grid = request
+        drift = Drift.between(self.request.panels.centers, panels)
+        reanchored = anchors is not self.request.anchors and not np.array_equal(anchors, self.request.anchors)
+        self.request = request
+        if reanchored:
+            self.totals[:] = 0
+        longest = max((len(segment.bounds.labels) for segment in self.segments), default=0)
+        suspects, moves, scratch = (
+            np.empty(longest, np.uint32),
+            Moves.blank(longest),
+            np.empty(RUN, np.float32),
+        )
+        for segment in self.segments:
+            points, bounds = segment
+            n_suspects = loosen(bounds, segment.n_rows, drift, scratch, suspects)
+            n_moved = assign(points, suspects[:n_suspects], False, panels, bounds, self._work, moves)
+            if reanchored:
+                self._add(segment)
+            elif n_moved:
+                moved = Moves(moves.rows[:n_moved], moves.origins[:n_moved])
+                move_rows(self.totals, points, bounds.labels, moved, anchors, panels.scales, grid)
+
+    def _add(self, segment: Segment) -> None:
+        panels, anchors, grid = self.request
+        add_rows(self.totals, segment.points, segment.bounds.labels, ABSENT, anchors, panels.scales, grid)
+
+
+def cluster_totals(request: Request, shard: Shard) -> np.ndarray:
+    if callable(shard.space.metric):  # Bounds rest on Euclid's geometry, so another metric sees every row.
+        totals = request.grid.zeros(len(request.anchors))
+        for batch in shard.batches():
+            labels, squares = shard.space.nearest(batch.points, request.panels)
+            squares.flags.writeable = False
+            add_rows(
+                totals, batch.points, labels, squares, request.anchors, request.panels.scales, request.grid
+            )
+        return totals
+    if isinstance(shard.derived, Tracker) and shard.derived.can_follow(request):
+        shard.derived.follow(request)
+    else:
+        shard.derived = None  # Make room first.
+        shard.derived = Tracker(shard, request)
+    return shard.derived.totals.copy()
+
+
+def known_labels(panels: Panels, shard: Shard) -> list[np.ndarray] | None:
+    """The labels of each held batch, if the tracker happens to stand at these centres."""
+    if not (shard.held and isinstance(tracker := shard.derived, Tracker)):
+        return None
+    own = tracker.request.panels
+    if not (np.array_equal(own.centers, panels.centers) and np.array_equal(own.ranks, panels.ranks)):
+        return None
+    return [segment.bounds.labels[: segment.n_rows] for segment in tracker.segments]
+
+
+def measured(panels: Panels, shard: Shard) -> Iterator[tuple[Batch, np.ndarray]]:
+    """Each batch, with its rows' squared distances to their nearest centres."""
+    known = known_labels(panels, shard)
+    for i, batch in enumerate(shard.batches()):
+        if known:
+            yield batch, own_squares(batch.points, known[i], panels.centers, panels.scales)
+        else:
+            yield batch, shard.space.nearest(batch.points, panels)[1]

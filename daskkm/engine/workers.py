@@ -1,0 +1,158 @@
+"""Runs shards on a cluster: one task for each worker thread in each iteration, reduced in a tree."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import dask
+import numpy as np
+from distributed import Client, Future, Worker
+
+from daskkm.data.dataset import Dataset
+from daskkm.data.pieces import ArrayPiece, Piece
+from daskkm.data.tasks import block_rows, unique_name
+from daskkm.engine.executors import Combine
+from daskkm.engine.memory import MemoryPlan, Shape, available_memory, plan_memory
+from daskkm.engine.shards import Job, Partial, Recipe, Span, merge, run_step, split
+
+_FAN_IN = 8
+_SPILL_SHARE = 0.68  # of a worker's limit: Dask starts to spill at 70%, and pauses the worker at 80%
+_IMPORT_BYTES = 260_000_000  # Dask, Arrow, Numba and the compiled kernels
+_LARGEST_KEY = 2**27  # of rows that Dask holds, so that it can spill them one key at a time
+
+
+class Workers:
+    def __init__(self, client: Client, dataset: Dataset, shape: Shape) -> None:
+        self._client, self._remote = client, dataset.remote
+        self._threads: dict[str, int] = {}
+        self._slots: list[tuple[str, MemoryPlan, Future]] = []
+        self._recipes: dict[Any, Future] = {}
+        self._pieces: Sequence[Piece] = []
+
+        if dataset.lazy or dataset.in_memory:
+            self._hand_over(dataset, shape)
+        else:
+            self._pieces = dataset.pieces()
+            self.n_rows = sum(piece.n_rows for piece in self._pieces)
+        self._shape = shape._replace(n_rows=self.n_rows)
+
+    def run(self, phase: str, job: Job, combine: Combine) -> Partial:
+        if (threads := self._wait_for_workers()) != self._threads:
+            self._place(threads)
+        # Past a few tasks, the workers pass the centres to each other, and the driver sends them once.
+        shipped = job if len(self._slots) <= _FAN_IN else self._submit("centers", _constant(job))
+        futures = [
+            self._submit(phase, run_step, shipped, recipe, plan, True, worker=worker)
+            for worker, plan, recipe in self._slots
+        ]
+        while len(futures) > _FAN_IN:
+            starts = range(0, len(futures), _FAN_IN)
+            futures = [self._submit("reduce", merge, combine, *futures[at : at + _FAN_IN]) for at in starts]
+        try:
+            return merge(combine, *self._client.gather(futures))
+        finally:
+            for future in futures:  # An error's traceback would keep them, and their shards, alive.
+                future.release()
+
+    def close(self) -> None:
+        for recipe in self._recipes.values():
+            recipe.release()
+        self._recipes, self._slots = {}, []
+
+    def _wait_for_workers(self) -> dict[str, int]:
+        while not (threads := self._client.nthreads()):
+            self._client.wait_for_workers(1)
+        return threads
+
+    def _submit(
+        self, name: str, function: Callable[..., Any], *args: Any, worker: str | None = None
+    ) -> Future:
+        """Pinned loosely, so that a task outlives its worker."""
+        pinning = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.submit(function, *args, key=unique_name(name), **pinning)
+
+    def _place(self, threads: dict[str, int]) -> None:
+        """Share the rows among the present workers. A shard that stays as it was keeps its cache."""
+        limits = self._client.run(_usable_memory, on_error="ignore")
+        plans = {
+            worker: plan_memory(
+                limits.get(worker, min(limits.values(), default=2**30)),
+                threads[worker],
+                self._shape,
+                with_driver=False,
+                where=f"the memory that worker {worker} has left for data",
+            )
+            for worker in threads
+        }
+        places = [worker for worker in sorted(plans) for _ in range(plans[worker].threads)]
+        if self._pieces:
+            old, self._recipes = self._recipes, {}
+            for worker, spans in zip(
+                places, split([p.n_rows for p in self._pieces], len(places)), strict=False
+            ):
+                key = (worker, spans[0], spans[-1])
+                recipe = Recipe(
+                    [span._replace(piece=self._pieces[span.piece]) for span in spans], self._remote
+                )
+                self._recipes[key] = old.get(key) or self._submit("shard", _constant(recipe), worker=worker)
+        per_thread = -(-len(self._recipes) // len(places))
+        self._slots = []
+        for i, future in enumerate(self._recipes.values()):
+            worker = places[i % len(places)]
+            plan = plans[worker]
+            plan = plan._replace(room=plan.room // per_thread, threads=plan.threads * per_thread)
+            self._slots.append((worker, plan, future))
+        self._threads = threads
+
+    def _hand_over(self, dataset: Dataset, shape: Shape) -> None:
+        """Compute the input once, and merge its chunks into a few keys that Dask can recompute and spill."""
+        if dataset.lazy:
+            delayed = dataset.delayed_pieces()
+        else:
+            delayed = [dask.delayed(_constant(part), name=unique_name("rows"))() for part in _copies(dataset)]
+        pieces = self._client.compute(delayed)
+        lengths = self._client.gather(
+            self._client.map(attrgetter("n_rows"), pieces, key=unique_name("count"))
+        )
+        self.n_rows = sum(lengths)
+        places = [worker for worker, count in sorted(self._wait_for_workers().items()) for _ in range(count)]
+        per_thread = -(-self.n_rows * shape.n_features * shape.itemsize // (_LARGEST_KEY * len(places)))
+        for i, spans in enumerate(split(lengths, per_thread * len(places)) if self.n_rows else []):
+            gather = partial(_gather_rows, spans, shape.n_features)
+            parts = [pieces[span.piece] for span in spans]
+            self._recipes[i] = self._submit("read", gather, *parts, worker=places[i % len(places)])
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    """A task that gives `value`, opaque to Dask. Unlike scattered data, it survives its worker."""
+    return partial(_identity, value)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _copies(dataset: Dataset) -> list[Piece]:
+    return [
+        ArrayPiece(block.rows, dataset.dtype, block.weights)
+        for piece in dataset.pieces()
+        for block in piece.blocks(0, piece.n_rows, 4 * block_rows(dataset.n_features))
+    ]
+
+
+def _gather_rows(spans: list[Span], n_features: int, *pieces: Piece) -> Recipe:
+    blocks = [
+        block
+        for span, piece in zip(spans, pieces, strict=True)
+        for block in piece.blocks(span.start, span.stop, block_rows(n_features))
+    ]
+    rows = np.concatenate([block.rows for block in blocks])
+    weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
+    span = Span(ArrayPiece(rows, rows.dtype, weights), 0, len(rows), spans[0].first + spans[0].start)
+    return Recipe([span], nbytes=rows.nbytes + 8 * len(rows) * (weights is not None))
+
+
+def _usable_memory(dask_worker: Worker) -> int:
+    limit = dask_worker.memory_manager.memory_limit
+    return int(limit * _SPILL_SHARE) - _IMPORT_BYTES if limit else available_memory() // 4

@@ -1,0 +1,262 @@
+"""The scikit-learn face of daskkm. Nothing else imports scikit-learn."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+
+from daskkm import labelling
+from daskkm.atomic import PathLike
+from daskkm.data.dataset import Dataset
+from daskkm.data.sources import as_dataset
+from daskkm.fitting.fit import Event, fit
+from daskkm.fitting.selection import Choice, Criterion, choose_k
+from daskkm.model import Model
+from daskkm.model_file import load_model, save_model
+from daskkm.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
+from daskkm.space import Metric
+from daskkm.views.progress import watching
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """k-means on Dask, for data of any size.
+
+    Every method takes a `Dataset`, a Parquet path, a Dask array or dataframe, a NumPy array or nested
+    list, a pandas or Polars frame, or an Arrow table. Work runs on the current `distributed.Client`, or
+    else on threads. Per-row results are NumPy arrays for input in memory, and lazy Dask arrays otherwise.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : "auto", "k-means++", "random", "diagonal", array or callable
+        "auto" seeds and improves the centres on samples. The others are plain starts for Lloyd's
+        algorithm; an array is in original units, and a callable is `f(rows, k, random_state)`.
+    n_init : int or "auto"
+        Restarts; the lowest inertia wins. "auto" is one.
+    max_iter : int
+        Limit on the iterations over all rows. Reaching it warns.
+    tol : float
+        Stop when the mean over clusters of weight × move² / inertia is at most this. 0 runs until no
+        label changes. The effort of init="auto" follows it, so a larger value is faster throughout.
+    metric : "euclidean", "cosine" or callable
+        A callable is `f(rows, centers)` and returns a distance matrix. Centres stay means.
+    scale : None or "standard"
+        "standard" clusters z-scores. Centres are still reported in original units.
+    missing : "error" or "drop"
+        What to do with rows that hold a null, NaN or infinite feature. Dropped rows are labelled −1.
+    outliers : "keep" or "exclude"
+        "exclude" fits without rows beyond p1 or p99 ± 3 × (p99 − p1) in a column. They still get labels.
+    memory_limit : int, str or None
+        The most that a local fit adds to the process, such as "2GB". Default: half of what is available.
+    checkpoint : path or None
+        State is saved here as the fit goes, and the same call resumes from it.
+    callback : callable or None
+        `f(event)` after each iteration, with `event.iteration`, `.centers`, `.inertia` and `.shift`.
+    progress : "auto" or bool
+        "auto" shows progress on a terminal or in a notebook only.
+    random_state : int, NumPy generator or None
+        The seed that was used is kept as `seed_`.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, cluster_sizes_, n_iter_, n_passes_, converged_, history_,
+    n_missing_, n_outliers_, seed_, feature_names_in_, n_features_in_
+    """
+
+    _fitted: Model
+    _dataset: Dataset | None
+    _labels: Any
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = DEFAULT_TOL,
+        metric: str | Metric = "euclidean",
+        scale: str | None = None,
+        missing: str = "error",
+        outliers: str = "keep",
+        memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
+        callback: Callable[[Event], Any] | None = None,
+        progress: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.metric = metric
+        self.scale = scale
+        self.missing = missing
+        self.outliers = outliers
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.callback = callback
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres. `sample_weight` is a column's name or, except for Parquet, an array."""
+        settings, dataset = self._settings(), as_dataset(X, weight=sample_weight)
+        with watching(self.progress, _warn, self.callback, self.tol) as observer:
+            model, labels = fit(dataset, settings, observer)
+        return self._adopt(model, dataset, labels)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's nearest centre, or −1 for a dropped row."""
+        return labelling.predict(self._model, self._model.match(X))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to every centre, in the space that was clustered."""
+        return labelling.transform(self._model, self._model.match(X))
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of X, without the rows that a fit would leave out."""
+        return -labelling.inertia(self._model, self._model.match(X, weight=sample_weight), self.memory_limit)
+
+    def write_labels(
+        self, X: Any, folder: PathLike, *, keep: Sequence[str] = (), overwrite: bool = False, **options: Any
+    ) -> int:
+        """Write each row's cluster, distance and `keep` columns as Parquet. Returns the number of rows.
+
+        `storage_options` are for a folder in an object store.
+        """
+        return labelling.write(
+            self._model, self._model.match(X, keep=keep), folder, overwrite=overwrite, **options
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one Parquet file, for `daskkm.load`."""
+        save_model(self._model, path)
+
+    @property
+    def labels_(self) -> Any:
+        """The cluster of each row that `fit` was given."""
+        model = self._model
+        if self._labels is None:
+            if self._dataset is None:
+                raise AttributeError(
+                    "labels_ is not saved or pickled with a model. Use predict(X) to get labels."
+                )
+            self._labels = labelling.predict(model, self._dataset)
+        return self._labels
+
+    @property
+    def _model(self) -> Model:
+        if "_fitted" not in vars(self):
+            raise NotFittedError(
+                "This KMeans is not fitted yet. Call fit first, or open a model with daskkm.load."
+            )
+        return self._fitted
+
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+
+    def _adopt(self, model: Model, dataset: Dataset | None = None, labels: np.ndarray | None = None) -> Self:
+        if dataset is not None and dataset.in_memory:  # Label now: the caller may change the rows later.
+            labels = labelling.predict(model, dataset) if labels is None else labels
+            dataset = None
+        self._fitted, self._dataset, self._labels = model, dataset, labels
+        self.cluster_centers_ = model.centers
+        self.cluster_sizes_ = model.sizes
+        self.inertia_ = model.inertia
+        self.history_ = model.history
+        self.n_iter_ = len(model.history)
+        self.n_passes_ = model.n_passes
+        self.converged_ = model.converged
+        self.n_missing_ = model.n_missing
+        self.n_outliers_ = model.n_outliers
+        self.seed_ = model.seed
+        self._n_features_out, self.n_features_in_ = model.centers.shape
+        self.__dict__.pop("feature_names_in_", None)
+        if model.named:
+            self.feature_names_in_ = np.array(model.feature_names, object)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.get("_dataset") is not None:  # It and the lazy labels may hold rows or credentials.
+            state |= {"_dataset": None, "_labels": None}
+        return state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+
+def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
+    """Open a saved model. One that was fitted with a function as its metric needs that function again."""
+    model = load_model(path, metric)
+    settings: dict[str, Any] = model.settings | {"metric": model.space.metric, "random_state": model.seed}
+    if settings["init"] in ("array", "callable"):  # The start is not stored, so a new fit goes on from here.
+        settings["init"] = model.centers.copy()
+    return KMeans(**settings)._adopt(model)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """What `select_k` found."""
+
+    _choice: Choice
+    model: KMeans  # fitted at best_k, on all rows
+
+    @property
+    def best_k(self) -> int:
+        return self._choice.best_k
+
+    @property
+    def criterion(self) -> str:
+        return self._choice.criterion
+
+    @property
+    def notes(self) -> list[str]:
+        """Reasons to doubt `best_k`."""
+        return self._choice.notes
+
+    @property
+    def table(self) -> pa.Table:
+        """One row of scores for each k."""
+        return pa.Table.from_pylist([score._asdict() for score in self._choice.scores])
+
+
+def select_k(
+    X: Any,
+    ks: Iterable[int] = range(2, 21),
+    *,
+    criterion: Criterion = DEFAULT_CRITERION,
+    sample_weight: Any = None,
+    **options: Any,
+) -> Selection:
+    """Score each k in `ks`, and fit the best. `options` are those of `KMeans`.
+
+    `criterion` is "calinski_harabasz", "silhouette", "davies_bouldin", or a function that is given one
+    row of scores and returns its merit. The highest merit wins, and the smallest k among equals.
+    """
+    estimator, dataset = KMeans(**options), as_dataset(X, weight=sample_weight)
+    with watching(estimator.progress, _warn, estimator.callback, estimator.tol) as observer:
+        choice = choose_k(dataset, ks, criterion, estimator._settings(), observer)
+    return Selection(choice, estimator.set_params(n_clusters=choice.best_k)._adopt(choice.model, dataset))
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, ConvergenceWarning, stacklevel=7)

@@ -1,0 +1,207 @@
+"""A whole fit: prepare the rows, find a start, run Lloyd's algorithm, and keep the best of the restarts."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskkm.data.dataset import Dataset
+from daskkm.engine.rows import Rows
+from daskkm.fitting import starts
+from daskkm.fitting.journal import Journal
+from daskkm.fitting.lloyd import Solution, lloyd
+from daskkm.fitting.preparation import Prepared
+from daskkm.fitting.search import Effort, search
+from daskkm.model import Model, Step
+from daskkm.settings import Settings
+from daskkm.space import Space
+
+
+class Event(NamedTuple):
+    """The state after one iteration over all rows."""
+
+    iteration: int  # from 1, in each restart
+    centers: np.ndarray  # in original units
+    inertia: float  # at these centres
+    shift: float  # how far they moved, as `tol` measures it
+    restart: int  # from 0
+
+
+class Observer:
+    """Told how a job goes. This one listens in silence."""
+
+    def phase(self, text: str) -> None:
+        """A new part of the job begins."""
+
+    def iteration(self, event: Event) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+
+class Fitted(NamedTuple):
+    model: Model
+    labels: np.ndarray | None  # where they come for free
+
+
+class _Start(NamedTuple):
+    centers: np.ndarray
+
+
+def fit(dataset: Dataset, settings: Settings, observer: Observer) -> Fitted:
+    k, init = settings.n_clusters, settings.init
+    if isinstance(init, str) and init == "auto":
+        sample_size = Effort(k, dataset.n_features, settings.tol).driver_sample
+    else:
+        needs_sample = callable(init) or (isinstance(init, str) and init != "diagonal")
+        sample_size = starts.plain_sample_size(k, dataset.n_features) * needs_sample
+
+    with Fitter.open(dataset, settings, sample_size, observer) as fitter:
+        run = partial(fitter.journal.once, kind=Solution)
+        solutions = (
+            run(f"restart {i}", compute=partial(fitter.restart, i)) for i in range(settings.n_starts)
+        )
+        best = min(solutions, key=lambda solution: solution.inertia)
+        rows = fitter.prepared.rows
+        has_all_rows = dataset.in_memory and rows.survey.n_rows == rows.executor.n_rows
+        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if has_all_rows else None)
+
+
+class Fitter(NamedTuple):
+    """Prepared rows, with all that fitting them needs."""
+
+    dataset: Dataset
+    prepared: Prepared
+    settings: Settings
+    seed: int
+    journal: Journal
+    observer: Observer
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, dataset: Dataset, settings: Settings, sample_size: int, observer: Observer
+    ) -> Iterator["Fitter"]:
+        space = Space(dataset.feature_names, settings.metric, settings.missing)
+        journal = Journal(settings.checkpoint)
+        seed = _seed(settings.random_state, journal)
+        journal.vouch(**settings.described(), random_state=seed, features=space.feature_names)
+        if settings.start_is_given and not callable(settings.init):
+            start = starts.given(settings.init, settings.n_clusters, space)
+            journal.vouch(
+                **{
+                    "the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]
+                    if journal.path
+                    else ""
+                }
+            )
+        fingerprint = dataset.fingerprint() if journal.path else ""
+        if fingerprint:
+            journal.vouch(files=dataset.stamps(), data=fingerprint)
+        if journal.resumed:
+            observer.phase(f"Resuming from {journal.path}")
+        observer.phase("Reading")
+        try:
+            with Rows.open(dataset, space, settings.n_clusters, settings.memory_limit) as rows:
+                prepared = Prepared(
+                    rows, settings, seed, sample_size, journal, by_checksum=fingerprint is None
+                )
+                yield cls(dataset, prepared, settings, seed, journal, observer)
+        finally:
+            journal.save()
+
+    def restart(self, number: int) -> Solution:
+        self.observer.phase("Finding a start")
+        start = self.journal.once("start", _Start, lambda: _Start(self._start(number)))
+        return self.finish(start.centers, number)
+
+    def finish(self, start: np.ndarray, restart: int = 0) -> Solution:
+        """Lloyd's algorithm on all rows."""
+        settings, rows = self.settings, self.prepared.rows
+
+        def report(now: Solution) -> None:
+            centers, inertia = (
+                now.centers[now.ranks.argsort()],
+                (now.inertias * rows.space.cost_per_square).sum(),
+            )
+            self.observer.iteration(
+                Event(len(now.history), centers, float(inertia), float(now.history[-1, 1]), restart)
+            )
+
+        self.observer.phase("Iterating")
+        options: dict[str, Any] = {"largest_first": not settings.start_is_given, "on_iteration": report}
+        with self.journal.stage("all rows"):
+            return lloyd(rows, start, settings.tol, settings.max_iter, self.journal, **options)
+
+    def model(self, solution: Solution) -> Model:
+        rows, order = self.prepared.rows, solution.ranks.argsort()
+        to_cost = rows.space.cost_per_square
+        model = Model(
+            space=rows.space,
+            named=self.dataset.named,
+            centers=solution.centers[order],
+            sizes=solution.sizes[order],
+            weights=solution.weights[order],
+            inertias=solution.inertias[order] * to_cost,
+            spreads=self.prepared.profile.spreads,
+            history=[
+                Step(i, cost * to_cost, shift) for i, (cost, shift) in enumerate(solution.history.tolist(), 1)
+            ],
+            converged=bool(solution.converged),
+            n_passes=rows.n_passes,
+            n_missing=self.prepared.n_missing,
+            n_outliers=self.prepared.profile.n_outliers,
+            seed=self.seed,
+            settings=self.settings.described() | {"n_clusters": len(order)},
+        )
+        _warn(model, self.observer.warn)
+        return model
+
+    def _start(self, restart: int) -> np.ndarray:
+        init, k, rows = self.settings.init, self.settings.n_clusters, self.prepared.rows
+        generator = np.random.default_rng([self.seed, restart])
+        if callable(init):
+            random_state = np.random.RandomState(generator.integers(2**32))
+            return starts.given(init(self.prepared.sample.rows.copy(), k, random_state), k, rows.space)
+        if self.settings.start_is_given:
+            return starts.given(init, k, rows.space)
+        if init == "diagonal":
+            return starts.diagonal(rows.survey, k, rows.space)
+        if init == "auto":
+            return search(
+                self.prepared, Effort(k, self.dataset.n_features, self.settings.tol), generator, self.journal
+            )
+        choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
+        return choose(self.prepared.sample, k, rows.space, generator)
+
+
+def _seed(random_state: Any, journal: Journal) -> int:
+    """A resumed fit keeps its seed, unless it is told one."""
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
+        raise ValueError(
+            f"random_state must be None, a whole number from 0, or a NumPy generator; got {random_state!r}."
+        )
+    if "random_state" in journal.identity:
+        return int(journal.identity["random_state"])
+    return int.from_bytes((random_state or np.random).bytes(4), "little")
+
+
+def _warn(model: Model, warn: Callable[[str], None]) -> None:
+    k, n_filled = len(model.centers), np.count_nonzero(model.weights)
+    if not model.converged:
+        warn(
+            f"The centres were still moving after max_iter={len(model.history)} iterations. "
+            "Raise max_iter, or raise tol."
+        )
+    elif n_filled < k and model.inertia <= 1e-28 * model.weights.sum():
+        warn(
+            f"The data has only {n_filled} distinct points, so {k - n_filled} of the {k} clusters are empty."
+        )

@@ -1,0 +1,1 @@
+"""daskkm beside its peers: python -m benchmarks --help"""

@@ -44,5 +44,6 @@ srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     dask worker --scheduler-file "$private/scheduler.json" --nthreads "$SLURM_CPUS_PER_TASK" \
     --memory-limit "$((SLURM_MEM_PER_NODE * 4 / 5))MiB" --dashboard-address 127.0.0.1:0 >>"$dask_log" 2>&1 &
 
+# A requeued job may have written its labels already.
 DASKKM_MIN_WORKERS="$SLURM_JOB_NUM_NODES" daskkm fit --scheduler "$private/scheduler.json" \
-    --checkpoint "daskkm-$SLURM_JOB_ID.checkpoint" "$@"
+    --checkpoint "daskkm-$SLURM_JOB_ID.checkpoint" ${SLURM_RESTART_COUNT:+--overwrite} "$@"

@@ -13,7 +13,7 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure   # A restarted driver resumes from the checkpoint.
+      restartPolicy: Never   # A failure frees the workers. Delete the job and apply it again to resume.
       securityContext: &security
         runAsNonRoot: true
         fsGroup: 1000

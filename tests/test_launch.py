@@ -94,13 +94,16 @@ def test_local_config_stays_on_loopback_and_an_error_releases_it(capfd):
 
 
 DRIVER = """
-import os, sys, time
+import os, sys, threading, time
 from daskkm.engine.launch import connect
 with connect(workers=1, scheduler=None, cluster_file=None, say=str) as client:
-    print(*client.run(os.getpid).values(), flush=True)
+    (worker,) = client.run(os.getpid).values()
+    future = client.submit(abs, 1, resources={"never": 1})
+    threading.Timer(0.2, print, [worker], {"flush": True}).start()
     try:
-        time.sleep(30)
+        client.gather([future])
     except KeyboardInterrupt:
+        future.release()
         time.sleep(0.5)  # Time to save a checkpoint, and for a worker to complain.
         sys.exit(130)
 """

@@ -11,6 +11,7 @@ from importlib import import_module
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client
+from distributed.client import AllExit
 from distributed.comm import get_address_host
 
 from daskkm.engine.clusters.config import ClusterConfig, Wait, wait_from_environment
@@ -106,8 +107,14 @@ def _dask_logs_muted() -> Iterator[None]:
     """Dask logs every connection, and a traceback for each error that it also raises."""
     noisy = ["distributed", "distributed.client", "distributed.gc", "tornado.application"]
     user_wants_logs = "logging" in dask.config.config
+    logging.getLogger("asyncio").addFilter(_is_not_abandoned_wait)  # It stays: the report can come at exit.
     with ExitStack() as stack:
         for logger in map(logging.getLogger, [] if user_wants_logs else noisy):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         yield
+
+
+def _is_not_abandoned_wait(record: logging.LogRecord) -> bool:
+    """Ctrl-C in `Client.gather` abandons a wait for each future, which asyncio reports when it is freed."""
+    return not (record.exc_info and record.exc_info[0] is AllExit)

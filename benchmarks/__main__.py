@@ -1,10 +1,11 @@
 """One command for all suites."""
 
 import argparse
+import inspect
 import os
 from pathlib import Path
 
-from benchmarks import peers
+from benchmarks import interfaces, peers, scale
 from benchmarks.harness import Job
 
 SUITES = {
@@ -17,6 +18,14 @@ SUITES = {
         peers.distributed,
         peers.embeddings,
         peers.huge_embeddings,
+        interfaces.labels,
+        interfaces.select_k,
+        interfaces.start_up,
+        interfaces.wide,
+        scale.memory,
+        scale.passes,
+        scale.faults,
+        scale.workers,
     )
 }
 
@@ -46,7 +55,9 @@ def main() -> None:
         return
     for name in arguments.suites or ["exact", "tabular", "small"]:
         print(f"\n# {name}: {SUITES[name].__doc__}", flush=True)
-        SUITES[name](arguments.data, *([arguments.seeds] if arguments.seeds else []))
+        options = {"data": arguments.data, "n_seeds": arguments.seeds}
+        wanted = inspect.signature(SUITES[name]).parameters
+        SUITES[name](**{key: value for key, value in options.items() if key in wanted and value})
 
 
 if __name__ == "__main__":

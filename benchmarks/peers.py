@@ -18,6 +18,7 @@ from benchmarks.harness import (
     Tool,
     compare,
     in_process,
+    inertia,
     run_tool,
     speed_at_equal_inertia,
     verdict,
@@ -90,7 +91,7 @@ def _match(results: dict[str, Result], peer: str) -> None:
     verdict(f"speed at {peer}'s inertia", speed_at_equal_inertia(ours, results[peer]), at_least=2)
 
 
-def exact(data: Path | None, n_seeds: int = 1) -> None:
+def exact(data: Path | None = None, n_seeds: int = 1) -> None:
     """50 exact iterations from the same start, on rows in memory."""
     rivals: dict[str, Tool] = {
         "daskkm": tools.daskkm_exact,
@@ -122,13 +123,13 @@ def default_fit(job: Job, n_seeds: int) -> float:
     return theirs.seconds / ours.seconds
 
 
-def tabular(data: Path | None, n_seeds: int = 3) -> None:
+def tabular(n_seeds: int = 3) -> None:
     """Default fits, from Parquet to a model and the inertia of all rows."""
     ratios = [default_fit(job_of(case), n_seeds) for case in TABULAR]
     verdict("geometric mean against scikit-learn", geometric_mean(ratios), at_least=20)
 
 
-def distributed(data: Path | None, n_seeds: int = 1) -> None:
+def distributed(n_seeds: int = 1) -> None:
     """Against dask-ml and Spark MLlib in local mode. Spark needs Java."""
     rivals = {"daskkm": tools.daskkm_fit, "dask-ml": tools.dask_ml_fit, "Spark": tools.spark_fit}
     ours, dask_ml, spark = _compare(job_of(STANDARD), rivals, n_seeds).values()
@@ -136,17 +137,15 @@ def distributed(data: Path | None, n_seeds: int = 1) -> None:
     verdict("against Spark", spark.seconds / ours.seconds, at_least=50)
 
 
-def small(data: Path | None, n_seeds: int = 5) -> None:
+def small(n_seeds: int = 5) -> None:
     """5,000 rows, against scikit-learn with ten restarts."""
     rivals = {"daskkm": tools.daskkm_fit, "scikit-learn n_init=10": partial(tools.sklearn_fit, n_init=10)}
     ours, theirs = _compare(job_of(Case("overlapping", 5_000, 8, 5)), rivals, n_seeds).values()
     verdict("against scikit-learn", theirs.seconds / ours.seconds, at_least=1)
 
 
-def quality(data: Path | None, n_seeds: int = 10) -> None:
+def quality(data: Path | None = None, n_seeds: int = 10) -> None:
     """How often the known clusters of eleven public 2-D sets are found. Needs sipu/ in --data."""
-    from benchmarks.harness import inertia
-
     if not (data and (data / "sipu").exists()):
         print("Left out: there is no sipu/ in the --data folder.")
         return
@@ -166,7 +165,7 @@ def quality(data: Path | None, n_seeds: int = 10) -> None:
     verdict("against bkmeans", seconds["bkmeans"] / seconds["daskkm"], at_least=1)
 
 
-def embeddings(data: Path | None, n_seeds: int = 1, cases: slice = slice(1)) -> None:
+def embeddings(data: Path | None = None, n_seeds: int = 1, cases: slice = slice(1)) -> None:
     """Large k on wide vectors, against the specialists. Saves the figures for `python -m benchmarks.chart`."""
     jobs = list(map(job_of, EMBEDDINGS[cases]))
     if not cases.start:
@@ -198,6 +197,6 @@ def embeddings(data: Path | None, n_seeds: int = 1, cases: slice = slice(1)) -> 
         record.write_text(json.dumps(earlier | {job.name: results}))
 
 
-def huge_embeddings(data: Path | None, n_seeds: int = 1) -> None:
+def huge_embeddings(data: Path | None = None, n_seeds: int = 1) -> None:
     """The same on a million vectors of 768, with k 4,096. Takes about half an hour on two cores."""
     embeddings(data, n_seeds, slice(1, None))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskkm.atomic import PathLike, check_writable, replacing
-from daskkm.data.arrow import from_numpy
+from daskkm.data.arrow import from_numpy, numbers
 from daskkm.model import Model, Step
 from daskkm.space import Metric, Space
 
@@ -91,7 +91,8 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
             if facts is not None and facts["format_version"] <= FORMAT_VERSION:
                 table = file.read()
                 columns = [table[name].combine_chunks() for name in ("size", "weight", "inertia", "center")]
-                arrays = [np.from_dlpack(column).copy() for column in (*columns[:3], columns[3].flatten())]
+                floats = [numbers(column, np.dtype(float)) for column in (*columns[:3], columns[3].flatten())]
+                arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:])]
                 if metadata[_DIGEST_KEY] == _digest(metadata[_KEY], arrays):
                     return facts, arrays
                 raise ValueError("its checksum does not match")

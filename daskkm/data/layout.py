@@ -53,8 +53,9 @@ class Layout:
     def _runs(self) -> list[tuple[int | None, list[str]]]:
         return [(width, list(names)) for width, names in groupby(self.widths, self.widths.get)]
 
-    def block(self, columns: Mapping[str, pa.Array]) -> Block:
-        rows = self._rows(columns)
+    def block(self, columns: Mapping[str, pa.Array], out: np.ndarray | None = None) -> Block:
+        """The rows go into `out`. Without it, they may be a view of the columns."""
+        rows = self._rows(columns, out)
         weights = kept = None
         if isinstance(self.weight, str):
             weights = arrow.numbers(columns[self.weight], _FLOAT64).copy()
@@ -65,11 +66,11 @@ class Layout:
             kept = pa.Table.from_arrays(arrays, schema=self.kept)
         return Block(rows, weights, kept)
 
-    def _rows(self, columns: Mapping[str, pa.Array]) -> np.ndarray:
+    def _rows(self, columns: Mapping[str, pa.Array], out: np.ndarray | None) -> np.ndarray:
         first, first_width = next(iter(self.widths.items()))
-        if first_width and len(self.widths) == 1:
+        if out is None and first_width and len(self.widths) == 1:
             return arrow.vectors(columns[first], first, first_width, self.dtype)
-        rows = np.empty((len(columns[first]), self.n_features), self.dtype)
+        rows = np.empty((len(columns[first]), self.n_features), self.dtype) if out is None else out
         offset = 0
         for width, names in self._runs:
             if width is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -121,20 +121,31 @@ class ParquetPiece:
     def numbered_blocks(
         self, start: int, stop: int, block_rows: int
     ) -> Iterator[tuple[Block, range | np.ndarray]]:
-        """Like `blocks`, with the number that each row has in the file."""
-        n_rows = min(block_rows, self.layout.batch_rows)
-        for columns, positions in self._batches(start, stop, self.layout.needed, n_rows):
+        """Like `blocks`, with the number that each row has in the file.
+
+        Decoding goes fastest in batches that fit the cache, and all later work in large blocks, so each
+        block is filled from several batches.
+        """
+        layout, rows, filled = self.layout, np.empty(0), 0
+        parts: list[tuple[Block, range | np.ndarray]] = []
+        for columns, positions in self._batches(
+            start, stop, layout.needed, min(block_rows, layout.batch_rows)
+        ):
+            if filled + len(positions) > len(rows):
+                if parts:
+                    yield _joined(rows[:filled], parts)
+                rows = np.empty((min(block_rows, stop - start), layout.n_features), layout.dtype)
+                parts, filled = [], 0
             try:
-                block = self.layout.block(columns)
+                parts.append((layout.block(columns, rows[filled : filled + len(positions)]), positions))
             except BadRow as bad:
                 raise bad.explain(self, start) from None
             except pa.ArrowInvalid as error:
                 raise ValueError(f"Cannot convert the rows of {self.source.file.name}: {error}") from None
-            start += len(positions)
-            if start == stop:
-                self.check()  # The file may have been rewritten in place while it was open.
-            # A view would pin the decoder's buffer, which can be twice its size.
-            yield block if block.rows.flags.owndata else block._replace(rows=block.rows.copy()), positions
+            start, filled = start + len(positions), filled + len(positions)
+        if parts:
+            self.check()  # The file may have been rewritten in place while it was open.
+            yield _joined(rows[:filled], parts)
 
     def locate(self, row: int) -> str:
         if self.source.filter.passes_all:
@@ -164,6 +175,18 @@ class ParquetPiece:
             row += size
             if row >= stop:
                 return
+
+
+def _joined(rows: np.ndarray, parts: list[tuple[Block, Any]]) -> tuple[Block, range | np.ndarray]:
+    blocks, positions = zip(*parts, strict=True)
+    _, weights, kept = zip(*blocks, strict=True)
+    block = Block(
+        rows,
+        None if weights[0] is None else np.concatenate(weights),
+        None if kept[0] is None else pa.concat_tables(kept),
+    )
+    is_range = isinstance(positions[0], range)
+    return block, range(positions[0][0], positions[-1].stop) if is_range else np.concatenate(positions)
 
 
 def _take(array: pa.Array, indices: pa.Array) -> pa.Array:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Combine = Callable[[Any, Any], Any]
 
+SECONDS_WITHOUT_WORKERS = 600
 _WORK_PER_THREAD = 400_000  # nanoseconds of scanning that repay one more thread
 
 
@@ -54,17 +55,29 @@ def current_client() -> Client | None:
 def check_cluster(dataset: Dataset) -> None:
     """If there is a cluster, fail early unless its workers have daskkm and can reach the data."""
     if (client := current_client()) is not None:
+        worker_threads(client)
         check_workers(client, dataset.pieces()[0].check if dataset.files else None)
+
+
+def worker_threads(client: Client) -> dict[str, int]:
+    """Each worker's threads. If there is no worker, wait for one, but not for ever."""
+    while not (threads := client.nthreads()):
+        try:
+            client.wait_for_workers(1, timeout=SECONDS_WITHOUT_WORKERS)
+        except TimeoutError:
+            raise TimeoutError(
+                f"The cluster has had no workers for {SECONDS_WITHOUT_WORKERS} seconds."
+            ) from None
+    return threads
 
 
 def thread_count() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None) -> Executor:
-    shape = Shape(
-        dataset.n_rows or 2**40, dataset.n_features, dataset.dtype.itemsize, k, dataset.reader_bytes
-    )
+def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, sample_rows: int) -> Executor:
+    itemsize = dataset.dtype.itemsize
+    shape = Shape(dataset.n_rows or 2**40, dataset.n_features, itemsize, k, dataset.reader_bytes, sample_rows)
     if (client := current_client()) is not None:
         from daskkm.engine.workers import Workers
 
@@ -72,7 +85,7 @@ def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None) -> E
         return Workers(client, dataset, shape)
 
     if memory_limit is not None:
-        limit, where = parse_bytes(memory_limit), "memory_limit"
+        limit, where = _bytes(memory_limit), "memory_limit"
     else:
         limit, where = available_memory() // 2, "half of the available memory"
     if dataset.lazy:
@@ -80,6 +93,13 @@ def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None) -> E
         pieces, held = _evaluate_once(dataset, room * thread_count())
         return Threads(pieces, shape, limit - held, where)
     return Threads(dataset.pieces(), shape, limit, where, remote=dataset.remote)
+
+
+def _bytes(memory_limit: int | str) -> int:
+    try:
+        return parse_bytes(memory_limit)
+    except (ValueError, AttributeError, OverflowError):
+        raise ValueError(f'memory_limit must be a size such as "2GB"; got {memory_limit!r}.') from None
 
 
 class Threads:

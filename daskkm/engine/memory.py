@@ -23,6 +23,7 @@ class Shape(NamedTuple):
     itemsize: int
     k: int
     reader_bytes: int = 0
+    sample_rows: int = 0  # that the driver draws
 
     @property
     def state_bytes(self) -> int:
@@ -37,10 +38,9 @@ class Shape(NamedTuple):
     @property
     def driver_bytes(self) -> int:
         """The samples and the k × d arrays that the driver holds."""
-        sample_values = min(
-            self.n_rows * self.n_features, max(DRIVER_SAMPLE_VALUES, 2 * self.k * self.n_features)
-        )
-        return 3 * 8 * sample_values + 3 * self.totals_bytes
+        most = max(DRIVER_SAMPLE_VALUES // self.n_features, 4 * self.k)
+        row_bytes = self.n_features * (2 * self.itemsize + 8) + self.state_bytes + 48
+        return min(self.n_rows, self.sample_rows, most) * row_bytes + 3 * self.totals_bytes
 
 
 class MemoryPlan(NamedTuple):

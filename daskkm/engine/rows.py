@@ -56,9 +56,14 @@ class Rows:
     @classmethod
     @contextmanager
     def open(
-        cls, dataset: Dataset, space: Space, k: int, memory_limit: int | str | None = None
+        cls,
+        dataset: Dataset,
+        space: Space,
+        k: int,
+        memory_limit: int | str | None = None,
+        sample_rows: int = 0,
     ) -> Iterator[Rows]:
-        executor = open_executor(dataset, k, memory_limit)
+        executor = open_executor(dataset, k, memory_limit, sample_rows)
         try:
             if not executor.n_rows:
                 raise ValueError("The data has no rows.")

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,6 +16,7 @@ from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.scratch import Scratch
 from daskkm.space import Space
 
+_FEW_VALUES = 2**16
 _SAMPLE_SHARE = 0.3  # of the rows' size, kept free beside them for a sample
 
 
@@ -214,7 +214,9 @@ class _Cache:
             self._busy.add(shard)
         try:
             shard.use(space)
-            shard.read, shard.rows_read = partial(_read, recipe, shard), 0
+            # Tiny files give tiny batches.
+            few_rows = min(plan.block_rows, _FEW_VALUES // len(space.feature_names))
+            shard.read, shard.rows_read = lambda again: coalesced(_read(recipe, shard, again), few_rows), 0
             yield shard
             with self._lock:
                 self._idle[recipe] = shard

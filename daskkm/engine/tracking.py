@@ -97,7 +97,7 @@ class Tracker:
                 segments.append(segment)
         self.segments, self.margin = segments or border.segments, border.margin
         self.nbytes = sum(s.nbytes if shard.too_large else s.bounds.nbytes for s in self.segments)
-        self._work = Workspace.of(request.panels.values.shape[1])
+        self._work = Workspace.of(len(shard.space.scales))
 
     def can_follow(self, request: Request) -> bool:
         old, new = self.request.panels, request.panels

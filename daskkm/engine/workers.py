@@ -7,16 +7,18 @@ from typing import Any
 
 import dask
 import numpy as np
-from distributed import Client, Future, Worker
+from distributed import Client, Future, Worker, wait
 
 from daskkm.data.dataset import Dataset
 from daskkm.data.pieces import ArrayPiece, Piece
 from daskkm.data.tasks import block_rows, unique_name
-from daskkm.engine.executors import Combine
+from daskkm.engine.executors import Combine, worker_threads
 from daskkm.engine.memory import MemoryPlan, Shape, available_memory, plan_memory
+from daskkm.engine.preflight import check_workers
 from daskkm.engine.shards import Job, Partial, Recipe, Span, merge, run_step, split
 
 _FAN_IN = 8
+_SECONDS_BETWEEN_LOOKS = 5
 _SPILL_SHARE = 0.68  # of a worker's limit: Dask starts to spill at 70%, and pauses the worker at 80%
 _IMPORT_BYTES = 260_000_000  # Dask, Arrow, Numba and the compiled kernels
 _LARGEST_KEY = 2**27  # of rows that Dask holds, so that it can spill them one key at a time
@@ -38,7 +40,7 @@ class Workers:
         self._shape = shape._replace(n_rows=self.n_rows)
 
     def run(self, phase: str, job: Job, combine: Combine) -> Partial:
-        if (threads := self._wait_for_workers()) != self._threads:
+        if (threads := worker_threads(self._client)) != self._threads:
             self._place(threads)
         # Past a few tasks, the workers pass the centres to each other, and the driver sends them once.
         shipped = job if len(self._slots) <= _FAN_IN else self._submit("centers", _constant(job))
@@ -50,7 +52,7 @@ class Workers:
             starts = range(0, len(futures), _FAN_IN)
             futures = [self._submit("reduce", merge, combine, *futures[at : at + _FAN_IN]) for at in starts]
         try:
-            return merge(combine, *self._client.gather(futures))
+            return merge(combine, *self._gather(futures))
         finally:
             for future in futures:  # An error's traceback would keep them, and their shards, alive.
                 future.release()
@@ -60,10 +62,16 @@ class Workers:
             recipe.release()
         self._recipes, self._slots = {}, []
 
-    def _wait_for_workers(self) -> dict[str, int]:
-        while not (threads := self._client.nthreads()):
-            self._client.wait_for_workers(1)
-        return threads
+    def _gather(self, futures: list[Future]) -> list[Any]:
+        """Unlike `Client.gather`, this gives up if every worker is gone for good."""
+        while True:
+            try:
+                wait(futures, timeout=_SECONDS_BETWEEN_LOOKS)
+                return self._client.gather(futures)
+            except TimeoutError:
+                if all(future.done() for future in futures):
+                    return self._client.gather(futures)
+                worker_threads(self._client)
 
     def _submit(
         self, name: str, function: Callable[..., Any], *args: Any, worker: str | None = None
@@ -74,6 +82,8 @@ class Workers:
 
     def _place(self, threads: dict[str, int]) -> None:
         """Share the rows among the present workers. A shard that stays as it was keeps its cache."""
+        if self._threads and threads.keys() - self._threads.keys():  # Newcomers have not been checked.
+            check_workers(self._client, self._pieces[0].check if self._pieces else None)
         limits = self._client.run(_usable_memory, on_error="ignore")
         plans = {
             worker: plan_memory(
@@ -116,7 +126,9 @@ class Workers:
             self._client.map(attrgetter("n_rows"), pieces, key=unique_name("count"))
         )
         self.n_rows = sum(lengths)
-        places = [worker for worker, count in sorted(self._wait_for_workers().items()) for _ in range(count)]
+        places = [
+            worker for worker, count in sorted(worker_threads(self._client).items()) for _ in range(count)
+        ]
         per_thread = -(-self.n_rows * shape.n_features * shape.itemsize // (_LARGEST_KEY * len(places)))
         for i, spans in enumerate(split(lengths, per_thread * len(places)) if self.n_rows else []):
             gather = partial(_gather_rows, spans, shape.n_features)

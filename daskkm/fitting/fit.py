@@ -15,7 +15,7 @@ from daskkm.engine.rows import Rows
 from daskkm.fitting import starts
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
-from daskkm.fitting.preparation import Prepared
+from daskkm.fitting.preparation import Prepared, profile_size
 from daskkm.fitting.search import Effort, search
 from daskkm.model import Model, Step
 from daskkm.settings import Settings
@@ -55,13 +55,7 @@ class _Start(NamedTuple):
 
 
 def fit(dataset: Dataset, settings: Settings, observer: Observer) -> Fitted:
-    k, init = settings.n_clusters, settings.init
-    if isinstance(init, str) and init == "auto":
-        sample_size = Effort(k, dataset.n_features, settings.tol).driver_sample
-    else:
-        needs_sample = callable(init) or (isinstance(init, str) and init != "diagonal")
-        sample_size = starts.plain_sample_size(k, dataset.n_features) * needs_sample
-
+    sample_size = partial(_sample_size, settings, dataset.n_features)
     with Fitter.open(dataset, settings, sample_size, observer) as fitter:
         run = partial(fitter.journal.once, kind=Solution)
         solutions = (
@@ -86,7 +80,7 @@ class Fitter(NamedTuple):
     @classmethod
     @contextmanager
     def open(
-        cls, dataset: Dataset, settings: Settings, sample_size: int, observer: Observer
+        cls, dataset: Dataset, settings: Settings, sample_size: Callable[[int], int], observer: Observer
     ) -> Iterator["Fitter"]:
         space = Space(dataset.feature_names, settings.metric, settings.missing)
         journal = Journal(settings.checkpoint)
@@ -108,7 +102,8 @@ class Fitter(NamedTuple):
             observer.phase(f"Resuming from {journal.path}")
         observer.phase("Reading")
         try:
-            with Rows.open(dataset, space, settings.n_clusters, settings.memory_limit) as rows:
+            on_driver = 4 * sample_size(2**40) + profile_size(settings, dataset.n_features)
+            with Rows.open(dataset, space, settings.n_clusters, settings.memory_limit, on_driver) as rows:
                 prepared = Prepared(
                     rows, settings, seed, sample_size, journal, by_checksum=fingerprint is None
                 )
@@ -179,6 +174,14 @@ class Fitter(NamedTuple):
             )
         choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
         return choose(self.prepared.sample, k, rows.space, generator)
+
+
+def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
+    """How many rows the start needs on the driver."""
+    init = settings.described()["init"]
+    if init == "auto":
+        return Effort(settings.n_clusters, n_features, settings.tol).driver_sample(n_rows)
+    return 0 if init in ("array", "diagonal") else starts.plain_sample_size(settings.n_clusters, n_features)
 
 
 def _seed(random_state: Any, journal: Journal) -> int:

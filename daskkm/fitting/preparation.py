@@ -1,5 +1,6 @@
 """Before any centre exists: count and check the rows, set the fence and the scaling, and draw a sample."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,12 +39,12 @@ class Prepared:
         rows: Rows,
         settings: Settings,
         seed: int,
-        sample_size: int,
+        sample_size: Callable[[int], int],
         journal: Journal,
         by_checksum: bool = False,
     ) -> None:
         """`by_checksum` identifies the data to the journal by its values, for a source that cannot tell."""
-        self.rows, self._seed, self._sample_size = rows, seed, sample_size
+        self.rows, self._seed, self._sample_size = rows, seed, sample_size(rows.executor.n_rows)
         self._sample: Points | None = None
         if by_checksum and journal.resumed:
             journal.vouch(data=str(rows.look(with_checksum=True)[0].checksum))
@@ -74,12 +75,11 @@ class Prepared:
 
     def _examine(self, settings: Settings, journal: Journal, by_checksum: bool) -> Profile:
         rows, n_offered = self.rows, self.rows.executor.n_rows
-        n_features = len(rows.space.feature_names)
         fenced = settings.outliers == "exclude"
-        profile_size = max(_PROFILE_ROWS, DRIVER_SAMPLE_VALUES // 2 // n_features * fenced)
+        n_typical = profile_size(settings, len(rows.space.feature_names))
 
         # One pass usually serves for all: the samples are drawn on the guess that every row counts alike.
-        lotteries = [_even_lottery(_PROFILE_SEED, profile_size, n_offered)]
+        lotteries = [_even_lottery(_PROFILE_SEED, n_typical, n_offered)]
         if self._sample_size and not fenced:
             lotteries.append(_even_lottery(self._seed, self._sample_size, n_offered))
         survey, (typical, *sample) = rows.look(*lotteries, with_checksum=by_checksum)
@@ -87,7 +87,7 @@ class Prepared:
             journal.vouch(data=str(survey.checksum))
         _check_enough(survey, settings.n_clusters, n_offered)
         if survey.n_weighty < 0.9 * n_offered:
-            typical, sample = rows.draw(_even_lottery(_PROFILE_SEED, profile_size, survey.n_weighty)), []
+            typical, sample = rows.draw(_even_lottery(_PROFILE_SEED, n_typical, survey.n_weighty)), []
         if sample and (not survey.heaviest or lotteries[-1].per_row == 1):
             self._sample = sample[0]
 
@@ -103,6 +103,13 @@ class Prepared:
         else:
             spreads = rows.space.as_centers(values).std(axis=0)
         return Profile(spreads, fence, means, deviations, survey.n_rows - rows.survey.n_rows)
+
+
+def profile_size(settings: Settings, n_features: int) -> int:
+    """Percentiles need many more rows than a rough spread does."""
+    if settings.outliers == "exclude":
+        return max(_PROFILE_ROWS, DRIVER_SAMPLE_VALUES // 2 // n_features)
+    return max(_PROFILE_ROWS // 4, min(_PROFILE_ROWS, 2**16 // n_features))
 
 
 def _even_lottery(seed: int, size: int, n_rows: int) -> Lottery:

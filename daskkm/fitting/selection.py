@@ -11,7 +11,7 @@ from daskkm.data.dataset import Dataset
 from daskkm.engine.rows import Rows
 from daskkm.fitting.fit import Fitter, Observer
 from daskkm.fitting.journal import Journal
-from daskkm.fitting.lloyd import lloyd
+from daskkm.fitting.lloyd import Solution, lloyd
 from daskkm.fitting.scores import Score, silhouettes
 from daskkm.fitting.search import Effort, refine, sketch
 from daskkm.fitting.starts import kmeans_plus_plus, plain_sample_size
@@ -41,15 +41,17 @@ def choose_k(
 ) -> Choice:
     ks = _checked(ks, criterion, settings)
     settings = replace(settings, n_clusters=ks[-1])
-    size = max(
-        Effort(ks[-1], dataset.n_features, settings.tol).driver_sample,
-        plain_sample_size(ks[-1], dataset.n_features),
-    )
+
+    def size(n_rows: int) -> int:
+        largest = Effort(ks[-1], dataset.n_features, settings.tol).driver_sample(n_rows)
+        return max(largest, plain_sample_size(ks[-1], dataset.n_features))
+
     with Fitter.open(dataset, settings, size, observer) as fitter:
         fitter.journal.vouch(ks=ks, criterion=str(getattr(criterion, "__name__", criterion)))
         rows, generator = fitter.prepared.rows, np.random.default_rng(fitter.seed)
         is_whole = len(fitter.prepared.sample.rows) == rows.survey.n_weighty
-        rivals = [_fit_sample(fitter, k, 0 if is_whole else settings.tol) for k in ks]
+        solutions = [_fit_sample(fitter, k, 0 if is_whole else settings.tol) for k in ks]
+        rivals = [solution.centers for solution in solutions]
 
         observer.phase("Measuring every k")
         few = fitter.prepared.subsample(_SILHOUETTE_ROWS)
@@ -60,7 +62,7 @@ def choose_k(
         start = rivals[best]
         if not is_whole:
             effort = Effort(ks[best], dataset.n_features, settings.tol)
-            start = refine(fitter.prepared, start, effort, generator, fitter.journal)
+            start = refine(fitter.prepared, solutions[best], effort, generator, fitter.journal)
         model = fitter.model(fitter.finish(start))
         scores[best] = score([model.centers])[0]
         notes = _doubts(ks, best, _has_structure(few, rivals, best, rows.space, generator))
@@ -85,14 +87,14 @@ def _checked(ks: Iterable[int], criterion: Criterion, settings: Settings) -> lis
     return sorted(set(map(int, listed)))
 
 
-def _fit_sample(fitter: Fitter, k: int, tol: float) -> np.ndarray:
+def _fit_sample(fitter: Fitter, k: int, tol: float) -> Solution:
     fitter.observer.phase(f"Fitting k = {k}")
     prepared, journal = fitter.prepared, fitter.journal
     effort = Effort(k, fitter.dataset.n_features, fitter.settings.tol)
     with journal.stage(f"k {k}"):
-        start = sketch(prepared, effort, np.random.default_rng([fitter.seed, k]), journal)
+        start = sketch(prepared, effort, np.random.default_rng([fitter.seed, k]), journal).centers
     sample = Rows.on_driver(prepared.sample, prepared.rows.space, k)
-    return lloyd(sample, start, tol, fitter.settings.max_iter, Journal()).centers
+    return lloyd(sample, start, tol, fitter.settings.max_iter, Journal())
 
 
 def _total_squares(rows: Rows, near: np.ndarray) -> float:

@@ -4,6 +4,8 @@ One breath adds centres, lets them settle, and merges the cheapest pairs until k
 Fritzke's breathing k-means). It needs only totals and a few drawn rows, so it runs on any `Rows`.
 """
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +29,26 @@ class Schedule(NamedTuple):
     tol: float
     settle: int  # iterations with the extra centres
     max_iter: int  # and without them
+    gain: float
 
 
-class _Progress(NamedTuple):
-    breaths: int
-    failures: int
+def grow(
+    rows: Rows, centers: np.ndarray, k: int, factor: float, n_iter: int, seed: int, journal: Journal
+) -> np.ndarray:
+    """Split clusters until there are k."""
+    while len(centers) < k:
+        now = journal.once(
+            f"grow {len(centers)}", Solution, partial(lloyd, rows, centers, 0, n_iter, journal)
+        )
+        steps = math.ceil(math.log(k / len(centers), factor) - 1e-9)
+        count = max(1, round(len(centers) * (k / len(centers)) ** (1 / steps)) - len(centers))
+        added = (
+            _newcomers(rows, now, count, seed + len(centers))
+            if now.inertia
+            else now.centers[np.zeros(k - len(centers), int)]
+        )
+        centers = rows.space.as_centers(np.vstack([now.means, added]))
+    return centers
 
 
 def breathe(rows: Rows, start: np.ndarray, schedule: Schedule, seed: int, journal: Journal) -> Solution:
@@ -55,7 +72,7 @@ def breathe(rows: Rows, start: np.ndarray, schedule: Schedule, seed: int, journa
             return settle("out", merged(wider, k, rows.space), schedule.max_iter)
 
         trial = journal.once(f"breath {breath}", Solution, one_breath)
-        failures += trial.inertia > best.inertia * (1 - 10 * schedule.tol)
+        failures += trial.inertia > best.inertia * (1 - schedule.gain * schedule.tol)
         best = min(best, trial, key=lambda solution: solution.inertia)
     return best
 

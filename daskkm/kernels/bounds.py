@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import float32, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from daskkm.kernels.jit import kernel
 from daskkm.kernels.panels import Panels
-from daskkm.kernels.simd import LANES, load, minimum, multiply_add, not_above, splat, store
+from daskkm.kernels.simd import LANES, load, minimum, multiply_add, not_above, splat, store, trailing_zeros
 
 # Bounds are float32. These factors outweigh one rounding, so a bound only ever errs on its safe side.
 UP = float32(1 + 2.0**-22)

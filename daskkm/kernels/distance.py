@@ -3,11 +3,12 @@
 Rows stay in their original units. Cosine enters as a factor per row, and scaling as a factor per column.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.simd import EXACT_LANES, load, load_exact, splat, total
@@ -47,10 +48,22 @@ class Points(NamedTuple):
         return sum(array.nbytes for array in self)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line: a vector that straddles two is far slower to load and store."""
+    spare = np.zeros(math.prod(shape) + 16, dtype)
+    start = _to_boundary(spare.view(np.uint8)) // spare.itemsize
+    return spare[start : start + len(spare) - 16].reshape(shape)
+
+
+@kernel
+def _to_boundary(memory: np.ndarray) -> int:
+    return -int64(memory.ctypes.data) % 64
+
+
 def padded(values: np.ndarray) -> np.ndarray:
     """A float64 copy whose last axis is filled with zeros up to whole vectors."""
     width = values.shape[-1]
-    result = np.zeros((*values.shape[:-1], width + -width % EXACT_LANES))
+    result = aligned_zeros((*values.shape[:-1], width + -width % EXACT_LANES), np.float64)
     result[..., :width] = values
     return result
 

@@ -8,7 +8,7 @@ from daskkm.kernels.jit import helper, kernel
 
 
 @helper
-def scramble(state: int) -> int:
+def scramble(state: np.uint64) -> np.uint64:
     """The SplitMix64 mixing function."""
     state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> uint64(27))) * uint64(0x94D049BB133111EB)

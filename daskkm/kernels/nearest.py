@@ -10,13 +10,16 @@ import numpy as np
 from numba import float32, int32, int64, uint64
 
 from daskkm.kernels.bounds import DOWN, UP, Bounds, Moves
-from daskkm.kernels.distance import Points, features, squared_distance
+from daskkm.kernels.distance import Points, aligned_zeros, features, squared_distance
 from daskkm.kernels.jit import helper, kernel
-from daskkm.kernels.panels import HUGE, TINY, Panels, aligned_zeros
+from daskkm.kernels.panels import HUGE, NEGLIGIBLE, QUANTA, TINY, Panels
 from daskkm.kernels.simd import (
     EXACT_LANES,
     LANES,
     STACK,
+    add_pair_products,
+    as_pairs,
+    from_integers,
     load,
     maximum,
     minimum,
@@ -51,12 +54,12 @@ class Workspace(NamedTuple):
     scores: np.ndarray  # per queued row: its least score in the group
     least: np.ndarray  # and lower bounds on its two least distances there
     next_least: np.ndarray
-    staged: np.ndarray  # per slot: the shifted float32 row, then its squared norm
+    staged: np.ndarray  # per slot: the shifted row's terms, its squared norm, and its int16 step
 
     @classmethod
     def of(cls, n_features: int) -> "Workspace":
         batch = min(512, max(64, _STAGE_BYTES // (4 * n_features))) // STACK * STACK
-        staged = aligned_zeros(batch * (n_features + 1) + EXACT_LANES)
+        staged = aligned_zeros((batch * (n_features + 2) + 2 * LANES,), np.float32)
         return cls._make([*np.zeros((4, batch), np.uint32), *np.zeros((6, batch), np.float32), staged])
 
 
@@ -75,14 +78,21 @@ def nearest(points: Points, panels: Panels) -> np.ndarray:
 
 @helper
 def _stage(points: Points, i: int, panels: Panels, work: Workspace, slot: int) -> None:
-    n_features = points.rows.shape[1]
-    start, squares = slot * (n_features + 1), splat(0.0, EXACT_LANES)
+    n_features, n_terms = points.rows.shape[1], panels.values.shape[1]
+    start, squares = slot * (n_terms + 2), splat(0.0, EXACT_LANES)
     for first in range(0, n_features, EXACT_LANES):
         shifted = features(points, i, first) - load(panels.origin, first, EXACT_LANES)
         shifted = shifted * (load(panels.scales, first, EXACT_LANES) * panels.unit)
         store(work.staged, start + first, shifted)
         squares = multiply_add(shifted, shifted, squares)
-    work.staged[uint64(start + n_features)] = total(squares) * (1 - panels.error)
+    norm = total(squares)
+    if panels.paired:
+        step = np.sqrt(max(norm, NEGLIGIBLE)) / QUANTA
+        for first in range(0, n_features, LANES):  # in place: the pairs trail the floats that they come from
+            steps = multiply_add(load(work.staged, start + first, LANES), 1 / step, 1.5 * 2**23)
+            store(work.staged, start + (first >> 1), as_pairs(steps))
+        work.staged[uint64(start + n_terms + 1)] = step
+    work.staged[uint64(start + n_terms)] = norm * (1 - panels.error)
 
 
 @helper
@@ -102,11 +112,19 @@ def _tag_error(mask: int) -> np.float32:
 @helper
 def _score_panel(panels: Panels, place: int, work: Workspace, at: int) -> Any:
     """The scores of STACK queued rows against LANES centres. They never leave the registers."""
-    n_features = panels.values.shape[1]
-    scores = splat_each(work.staged, work.starts, at, n_features) + load(panels.norms, place, LANES)
-    for f in range(n_features):
-        centers = load(panels.values, place * n_features + f * LANES, LANES)
-        scores = multiply_add(splat_each(work.staged, work.starts, at, f), centers, scores)
+    n_terms = panels.values.shape[1]
+    if panels.paired:
+        sums = stacked(splat(float32(0), LANES))
+        for term in range(n_terms):
+            centers = load(panels.values, place * n_terms + term * LANES, LANES)
+            sums = add_pair_products(splat_each(work.staged, work.starts, at, term), centers, sums)
+        products = from_integers(sums) * splat_each(work.staged, work.starts, at, n_terms + 1)
+        norms = splat_each(work.staged, work.starts, at, n_terms) + load(panels.norms, place, LANES)
+        return multiply_add(products, load(panels.steps, place, LANES), norms)
+    scores = splat_each(work.staged, work.starts, at, n_terms) + load(panels.norms, place, LANES)
+    for term in range(n_terms):
+        centers = load(panels.values, place * n_terms + term * LANES, LANES)
+        scores = multiply_add(splat_each(work.staged, work.starts, at, term), centers, scores)
     return scores
 
 
@@ -131,39 +149,56 @@ def _scan_group(panels: Panels, group: int, work: Workspace, n_queued: int, mask
 
 @helper
 def _recheck(points: Points, i: int, panels: Panels, bounds: Bounds, reach: float) -> int:
-    """The nearest centre in float64, among the groups that come within `reach`."""
-    best, label = np.inf, 0
+    """The nearest centre in float64, among the groups that come within `reach`. Their bounds become tight."""
+    best, sibling, label = np.inf, np.inf, 0
     for group in range(len(bounds.lower)):
-        if not bounds.lower[group, i] > reach:
-            first = group * panels.group_size
-            for place in range(first, min(first + panels.group_size, len(panels.centers))):
-                j = int64(panels.labels[place])
-                distance = squared_distance(points, i, panels.centers, j, panels.scales)
-                if distance < best or (distance == best and panels.ranks[j] < panels.ranks[label]):
-                    best, label = distance, j
-    bounds.upper[i] = np.sqrt(best) * panels.unit * UP + _ROUNDING
+        if bounds.lower[group, i] > reach:
+            continue
+        least, next_least, leads = np.inf, np.inf, False
+        first = group * panels.group_size
+        for place in range(first, min(first + panels.group_size, len(panels.centers))):
+            j = int64(panels.labels[place])
+            square = squared_distance(points, i, panels.centers, j, panels.scales)
+            least, next_least = min(least, square), min(next_least, max(least, square))
+            if square < best or (square == best and panels.ranks[j] < panels.ranks[label]):
+                best, label, leads = square, j, True
+        bounds.lower[group, i] = _floor(least, panels)
+        sibling = next_least if leads else sibling
+    bounds.lower[panels.groups[label], i] = _floor(sibling, panels)
+    bounds.upper[i] = _ceiling(best, panels)
     return label
+
+
+@helper
+def _floor(square: float, panels: Panels) -> np.float32:
+    return float32(min(np.sqrt(square) * panels.unit * DOWN - _ROUNDING, HUGE**0.5))
+
+
+@helper
+def _ceiling(square: float, panels: Panels) -> np.float32:
+    return float32(np.sqrt(square) * panels.unit * UP + _ROUNDING)
 
 
 @helper
 def _in_doubt(points: Points, i: int, panels: Panels, bounds: Bounds, work: Workspace, slot: int) -> bool:
     """Tighten row i's upper bound, which is cheap beside a scan, and see if any group is still in reach."""
     label = bounds.labels[i]
-    own = squared_distance(points, i, panels.centers, label, panels.scales) * panels.unit * panels.unit
-    reach = bounds.upper[i] = float32(np.sqrt(own) * UP + _ROUNDING)
+    own = squared_distance(points, i, panels.centers, label, panels.scales)
+    reach = bounds.upper[i] = _ceiling(own, panels)
     least = _FAR
     for group in range(len(bounds.lower)):
         least = min(least, bounds.lower[group, i])
     sibling = bounds.lower[panels.groups[label], i]
     if sibling > reach:  # Its own group will not be scanned, so its centre enters the contest here.
-        work.best[slot], work.label[slot], work.sibling[slot] = own * DOWN - TINY, label, sibling
+        work.best[slot] = own * panels.unit * panels.unit * DOWN - TINY
+        work.label[slot], work.sibling[slot] = label, sibling
     return least <= reach
 
 
 @helper
 def _scan_batch(panels: Panels, bounds: Bounds, work: Workspace, count: int, selective: bool) -> None:
     """Scan the staged rows against every group, or if `selective`, against those within their reach."""
-    stride, mask = panels.values.shape[1] + 1, _tag_mask(panels)
+    stride, mask = panels.values.shape[1] + 2, _tag_mask(panels)
     tagged = work.scores.view(np.uint32)
     for group in range(len(bounds.lower)):
         lower, labels, n_queued = bounds.lower[group], panels.labels[group * panels.group_size :], 0
@@ -184,8 +219,8 @@ def _scan_batch(panels: Panels, bounds: Bounds, work: Workspace, count: int, sel
 @helper
 def _settle(points: Points, panels: Panels, bounds: Bounds, work: Workspace, slot: int, blur: float) -> int:
     """The nearest centre of a scanned row: the leader if its lead is safe, else float64's choice."""
-    i, label, stride = work.row[slot], work.label[slot], panels.values.shape[1] + 1
-    norm = work.staged[uint64(slot * stride + stride - 1)]
+    i, label, stride = work.row[slot], work.label[slot], panels.values.shape[1] + 2
+    norm = work.staged[uint64(slot * stride + stride - 2)]
     slack = panels.slack[label] + norm * float32(2.5 * panels.error)
     squared_reach = (max(work.best[slot], float32(0)) + slack) * blur
     reach = np.sqrt(squared_reach)

@@ -1,19 +1,21 @@
-"""Centres laid out for the float32 scan: in groups of neighbours, one centre to a vector lane."""
+"""Centres laid out for the scan: in groups of neighbours, one centre to a vector lane."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.kernels.distance import padded
+from daskkm.kernels.distance import aligned_zeros, padded
 from daskkm.kernels.jit import kernel
-from daskkm.kernels.simd import LANES
+from daskkm.kernels.simd import HAS_PAIRS, LANES
 
 # Float32 squares overflow soon after this. Rows and centres that lie further out are compared in float64.
 HUGE = 2.0**98
 TINY = 2.0**-100  # covers whatever float32 loses to underflow
+QUANTA = 32000.0  # the length of a vector in int16 steps
+NEGLIGIBLE = 2.0**-120  # a squared length that int16 steps need not resolve, as TINY covers it
 
-_FEATURES_PER_BOUND = 64  # the least work in a group that repays keeping a bound for it
+_WORK_PER_BOUND = 64  # the fewest vector operations in a group that repay keeping a bound for it
 _LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
 
 
@@ -22,22 +24,24 @@ class Panels(NamedTuple):
     scales: np.ndarray  # per column
     origin: np.ndarray  # the float32 scan sees (x − origin) × scales × unit
     unit: float
+    paired: bool  # whether the scan multiplies pairs of int16, at twice the rate of float32
     error: float  # bounds a score's rounding error, as a share of |x|² + |c|²
     group_size: int
     n_groups: int
     labels: np.ndarray  # the centre at each place; k fills the last panel
     ranks: np.ndarray  # per centre: a tie goes to the lowest
     groups: np.ndarray  # the group of each centre
-    values: np.ndarray  # (panels, d, LANES) float32: −2c
+    values: np.ndarray  # (panels, terms, LANES): −2c as float32, or c as pairs of int16
+    steps: np.ndarray  # per place, if paired: −2 × the value of one int16 step
     norms: np.ndarray  # per place, float32: |c|² less its share of the error
     slack: np.ndarray  # per centre, float32: its part in how far a score may fall short
     tags: np.ndarray  # int32 0, 1, 2, ...
 
 
-def group_size(k: int, n_features: int) -> int:
+def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:
     """Centres that share one lower bound per row. A row's bounds never take much more room than the row."""
     n_panels = -(-k // LANES)
-    worthwhile = -(-_FEATURES_PER_BOUND // (n_features + 4)) * 16 // LANES
+    worthwhile = -(-work // (n_features + 4)) * 16 // LANES
     affordable = -(-n_panels // max(16, n_features // 2))
     return min(max(worthwhile, affordable) * LANES, n_panels * LANES, _LARGEST_GROUP)
 
@@ -69,60 +73,74 @@ def arrange(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
 def pack(
     centers: np.ndarray, scales: np.ndarray, order: np.ndarray | None = None, ranks: np.ndarray | None = None
 ) -> Panels:
-    """Lay out centres in the given order or, for a scan that keeps no bounds, in the fewest groups."""
+    """Lay out centres in the given order. Without one, no bounds will be kept, so groups can be larger."""
     k, n_features = centers.shape
     n_places = k + -k % LANES
-    size = min(n_places, _LARGEST_GROUP) if order is None else group_size(k, n_features)
+    size = group_size(k, n_features, _WORK_PER_BOUND * (4 if order is None else 1))
     labels = np.full(n_places, k, np.uint32)
     labels[:k] = np.arange(k) if order is None else order
 
     # Rounding grows with distance from the origin, so it goes to a median, which far centres do not move.
-    few = np.sort(centers[:: -(-k // 15)], axis=0)
-    origin = few[len(few) // 2]
-    spread = ((few[len(few) * 3 // 4] - few[len(few) // 4]) * scales).max()
+    few = centers[:: -(-k // 15)]
+    ranked = np.sort(few, axis=0)
+    origin = ranked[len(few) // 2]
+    spread = ((ranked[len(few) * 3 // 4] - ranked[len(few) // 4]) * scales).max()
     unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], -900) / 32))
+
+    # A vector of length QUANTA moves by at most √d / 2 when it is rounded to integers.
+    integer_error = 1.02 * n_features**0.5 / QUANTA + 2.0**-19
+    paired = HAS_PAIRS and n_features >= 24 and k >= 96 and _far_apart((few - origin) * scales, integer_error)
+    n_terms = -(-n_features // 2) if paired else n_features
 
     panels = Panels(
         centers=padded(centers),
         scales=padded(scales),
         origin=padded(origin),
         unit=unit,
-        error=(2 * n_features + 12) * 2.0**-24,
+        paired=paired,
+        error=integer_error if paired else (2 * n_features + 12) * 2.0**-24,
         group_size=size,
         n_groups=-(-k // size),
         labels=labels,
         ranks=np.arange(k) if ranks is None else ranks,
         groups=np.zeros(k + 1, np.uint32),
-        values=aligned_zeros(n_places * n_features).reshape(-1, n_features, LANES),
+        values=aligned_zeros((n_places // LANES, n_terms, LANES), np.float32),
+        steps=np.zeros(n_places, np.float32),
         norms=np.full(n_places, HUGE, np.float32),
         slack=np.full(k + 1, np.inf, np.float32),
         tags=np.arange(size, dtype=np.int32),
     )
-    _fill(panels)
+    _fill(panels, n_features, np.empty(n_features), panels.values.view(np.int16))
     return panels
 
 
-def aligned_zeros(size: int) -> np.ndarray:
-    """Float32 zeros that start on a cache line: a vector that straddles two loads at half speed."""
-    spare = np.zeros(size + 16, np.float32)
-    start = -spare.__array_interface__["data"][0] % 64 // 4
-    return spare[start : start + size]
+def _far_apart(offsets: np.ndarray, error: float) -> bool:
+    """Whether these centres can be told apart at this error. If not, most rows would need float64."""
+    products = np.einsum("if,jf->ij", offsets, offsets)
+    norms = products.diagonal().copy()
+    np.fill_diagonal(products, -np.inf)
+    to_nearest = norms + (norms - 2 * products).min(axis=1)
+    return bool((to_nearest > 100 * error * norms).mean() > 0.75)
 
 
 @kernel
-def _fill(panels: Panels) -> None:
+def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.ndarray) -> None:
     for place in range(len(panels.centers)):
-        label = panels.labels[place]
+        label, panel, lane = panels.labels[place], place // LANES, place % LANES
         panels.groups[label] = place // panels.group_size
-        center, panel, lane = panels.centers[label], panels.values[place // LANES], place % LANES
         norm = 0.0
-        for f in range(len(panel)):
-            value = (center[f] - panels.origin[f]) * panels.scales[f] * panels.unit
-            panel[f, lane] = -2 * value
-            norm += value * value
-        if norm < 4 * HUGE:
-            panels.norms[place] = norm * (1 - panels.error) - TINY
-            panels.slack[label] = 2 * (norm * panels.error + TINY)
-        else:  # It keeps the score HUGE, a lower bound for any row that the scan accepts.
-            for f in range(len(panel)):
-                panel[f, lane] = 0.0
+        for f in range(n_features):
+            shifted[f] = (panels.centers[label, f] - panels.origin[f]) * panels.scales[f] * panels.unit
+            norm += shifted[f] * shifted[f]
+        if not norm < 4 * HUGE:  # It keeps the score HUGE, a lower bound for any row that the scan accepts.
+            continue
+        panels.norms[place] = norm * (1 - panels.error) - TINY
+        panels.slack[label] = 2 * (norm * panels.error + TINY)
+        if panels.paired:
+            step = np.sqrt(max(norm, NEGLIGIBLE)) / QUANTA
+            panels.steps[place] = -2 * step
+            for f in range(n_features):
+                as_pairs[panel, f // 2, 2 * lane + f % 2] = np.rint(shifted[f] * (1 / step))
+        else:
+            for f in range(n_features):
+                panels.values[panel, f, lane] = -2 * shifted[f]

@@ -13,11 +13,11 @@ from numba import config, extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-_FEATURES = (
-    config.CPU_FEATURES or "" if config.CPU_NAME else binding.get_host_cpu_features().flatten()
-).split(",")
+_config: Any = config  # Numba's settings are made at run time.
+_FEATURES = (_config.CPU_FEATURES or "") if _config.CPU_NAME else binding.get_host_cpu_features().flatten()
 
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # float32 values in a register
+LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # float32 values in a register
+HAS_PAIRS = LANES > 4  # whether one instruction multiplies and adds pairs of int16
 STACK = 8  # registers in a stack: enough independent sums to hide the latency of two multiply-add units
 EXACT_LANES = 8  # float64 sums use this width on every host, so that their order never varies
 
@@ -114,6 +114,42 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Typed:
     """a × b + c, rounded once or twice, whichever the host does faster."""
     return _lanewise(lambda builder, *registers: _call(builder, "fmuladd", *registers), a, b, c)
+
+
+@intrinsic
+def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Typed:
+    """sums + a₀b₀ + a₁b₁, taking the bits of a and b as pairs of int16, and those of sums as int32."""
+
+    def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+        if not HAS_PAIRS:  # Never reached on such a host, but still compiled.
+            return sums
+        pairs, words = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, LANES)
+        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(words, [pairs] * 2), name)
+        products = builder.call(function, [builder.bitcast(a, pairs), builder.bitcast(b, pairs)])
+        return builder.bitcast(builder.add(_as_integers(builder, sums), products), sums.type)
+
+    return _lanewise(emit, a, b, sums)
+
+
+@intrinsic
+def from_integers(_: Any, a: Any) -> Typed:
+    """The floats nearest to the integers whose bits `a` holds."""
+    return _lanewise(lambda builder, a: builder.sitofp(_as_integers(builder, a), a.type), a)
+
+
+@intrinsic
+def as_pairs(_: Any, a: Any) -> Typed:
+    """The low 16 bits of each float32 lane, packed into half as many lanes."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        words = _as_integers(builder, builder.extract_value(args[0], 0))
+        halves = builder.trunc(words, ir.VectorType(ir.IntType(16), a.lanes))
+        return cgutils.pack_array(
+            builder, [builder.bitcast(halves, ir.VectorType(ir.FloatType(), a.lanes // 2))]
+        )
+
+    return Vector(a.dtype, a.lanes // 2)(a), emit
 
 
 @intrinsic
@@ -241,6 +277,11 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def trailing_zeros(_: Any, number: Any) -> Typed:
+    return number(number), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Typed:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
@@ -298,7 +339,7 @@ def two_least(_: Any, least: Any, next_least: Any) -> Typed:
 
         stack = [tuple(builder.extract_value(arg, level) for arg in args) for level in range(STACK)]
         while len(stack) > result.height:
-            stack = [halve(*stack[at : at + 2], LANES) for at in range(0, len(stack), 2)]
+            stack = [halve(stack[at], stack[at + 1], LANES) for at in range(0, len(stack), 2)]
         if LANES > STACK:
             stack = [halve(stack[0], stack[0], STACK)]
         packed = [cgutils.pack_array(builder, list(registers)) for registers in zip(*stack, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64, uint64
 
 from daskkm.kernels.bounds import Moves
-from daskkm.kernels.distance import Points, entry_or_one, features, squared_distance
+from daskkm.kernels.distance import Points, aligned_zeros, entry_or_one, features, padded, squared_distance
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.simd import EXACT_LANES, bits, fma, load, splat, store
 
@@ -36,10 +36,10 @@ class Grid(NamedTuple):
         n_limbs = max(1, -(-int((top - bottom).max()) // limb_bits))
         top = np.pad(top, (0, -len(top) % EXACT_LANES)).reshape(-1, 1, EXACT_LANES)
         exponents = top - limb_bits * np.arange(1, n_limbs + 1).reshape(-1, 1)
-        return cls(np.ldexp(1.5, np.maximum(exponents, -1074).astype(np.int32) + 52))
+        return cls(padded(np.ldexp(1.5, np.maximum(exponents, -1074).astype(np.int32) + 52)))
 
     def zeros(self, k: int) -> np.ndarray:
-        return np.zeros((k, SUMS + self.rounders.size), np.int64)
+        return aligned_zeros((k, SUMS + self.rounders.size), np.int64)
 
 
 @helper

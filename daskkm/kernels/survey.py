@@ -2,7 +2,6 @@
 
 import numpy as np
 from numba import uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from daskkm.kernels.distance import Points, entry_or_one
 from daskkm.kernels.jit import kernel
@@ -19,6 +18,7 @@ from daskkm.kernels.simd import (
     splat,
     store,
     total,
+    trailing_zeros,
 )
 
 
@@ -77,7 +77,7 @@ def inverse_lengths(points: Points, out: np.ndarray) -> None:
 
 
 @kernel
-def checksum(points: Points, numbers: np.ndarray) -> int:
+def checksum(points: Points, numbers: np.ndarray) -> np.uint64:
     """A sum over values and their places, so that any split of the same rows adds up to the same."""
     result = uint64(0)
     n_rows, n_features = points.rows.shape

@@ -1,3 +1,4 @@
+import pickle
 import traceback
 from uuid import uuid4
 
@@ -9,9 +10,10 @@ import pytest
 from data_helpers import label_by_first_feature, rows_of
 from moto.server import ThreadedMotoServer
 
-from daskkm import read_parquet
+from daskkm import KMeans, read_parquet
 from daskkm.data.inspection import inspect
 from daskkm.data.labels import write_labels
+from daskkm.data.reader import ParquetPiece
 from daskkm.data.storage import redact
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+value"
@@ -113,3 +115,26 @@ def test_labels_are_replaced_whole_or_cannot_be_read(fs, bucket, options, monkey
     assert label(overwrite=True) == 12
     assert fs.find(out) == [f"{out}/_DASKKM_LABELS", f"{out}/part-00000.parquet"]
     assert pq.read_table(out, filesystem=fs)["distance"].to_pylist() == list(range(12))
+
+
+def test_a_fit_reads_the_store_once_and_stores_no_credentials(fs, bucket, options, tmp_path, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(6_000_000, 1))
+    with fs.open(f"{bucket}/large.parquet", "wb") as stream:
+        pq.write_table(pa.table({"x": rows[:, 0]}), stream, use_dictionary=False)
+    rows_read, blocks = [], ParquetPiece.blocks
+
+    def counted(piece, start, stop, block_rows):
+        rows_read.append(stop - start)
+        return blocks(piece, start, stop, block_rows)
+
+    monkeypatch.setattr(ParquetPiece, "blocks", counted)
+    dataset = read_parquet(f"s3://{bucket}/large.parquet", storage_options=options)
+    model = KMeans(3, memory_limit="80MB", checkpoint=tmp_path / "state", random_state=0).fit(dataset)
+    assert model.n_passes_ > 1
+    assert sum(rows_read) == len(rows)
+    assert model.inertia_ == KMeans(3, random_state=0).fit(rows).inertia_
+
+    model.save(tmp_path / "model")
+    header = np.load(tmp_path / "state")["daskkm_checkpoint"].item()
+    for stored in (header.encode(), (tmp_path / "model").read_bytes(), pickle.dumps(model)):
+        assert KEY.encode() not in stored and SECRET.encode() not in stored

@@ -92,7 +92,7 @@ def test_any_range_of_a_piece_can_be_read(tmp_path, filters):
         for start in range(0, piece.n_rows, 6):
             stop = min(start + 17, piece.n_rows)
             blocks = list(piece.blocks(start, stop, 5))
-            assert all(0 < len(block.rows) <= 5 and block.rows.flags.owndata for block in blocks)
+            assert all(0 < len(block.rows) <= len(block.rows.base) <= 5 for block in blocks)
             assert_array_equal(np.concatenate([block.rows[:, 1] for block in blocks]), -own[start:stop])
             assert_array_equal(np.concatenate([block.weights for block in blocks]), own[start:stop])
             assert piece.locate(start) == f"row {own[start]:.0f} of {path}"

@@ -1,0 +1,148 @@
+"""Suites for everything around the fit: reading, labelling, choosing k, and starting up."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks import tools
+from benchmarks.data import Case, read_matrix
+from benchmarks.harness import best_of, in_process, run_tool, timed, verdict
+from benchmarks.peers import STANDARD, job_of, warm_up_for
+
+
+def _label_with_daskkm(path: Path, centers: np.ndarray, folder: str) -> float:
+    from daskkm import KMeans
+
+    model = KMeans(len(centers), init=centers).fit(centers)
+    return best_of(4, lambda: model.write_labels(path, f"{folder}/ours", overwrite=True))
+
+
+def _label_with_sklearn(path: Path, centers: np.ndarray, folder: str) -> float:
+    """It writes labels alone, where daskkm also writes each row's distance and source."""
+    from sklearn.cluster import KMeans
+
+    model = KMeans(len(centers), init=centers, n_init=1).fit(centers)
+    return best_of(
+        4, lambda: pq.write_table(pa.table({"cluster": model.predict(read_matrix(path))}), f"{folder}/theirs")
+    )
+
+
+def _reading_share(path: Path) -> float:
+    """Both stream the file on one thread."""
+    from daskkm import read_parquet
+
+    def ours() -> int:
+        return sum(
+            len(b.rows) for piece in read_parquet(path).pieces() for b in piece.blocks(0, piece.n_rows, 2**16)
+        )
+
+    def pyarrows() -> int:
+        file = pq.ParquetFile(path)
+        return sum(file.read_row_group(i, use_threads=False).num_rows for i in range(file.num_row_groups))
+
+    return best_of(5, pyarrows) / best_of(5, ours)
+
+
+def labels() -> None:
+    """Parquet to labelled Parquet, and reading against pyarrow's own decoding."""
+    centers = next(STANDARD.blocks())[: STANDARD.k]
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = (
+            in_process(f, STANDARD.path, centers, folder) for f in (_label_with_daskkm, _label_with_sklearn)
+        )
+    verdict(f"labelling in {ours:.3f} s, against pyarrow and scikit-learn", theirs / ours, at_least=2)
+    for case in (STANDARD, Case("overlapping", 4_000_000, 2, 16), Case("overlapping", 200_000, 128, 1024)):
+        verdict(f"share of pyarrow's speed, {case}", in_process(_reading_share, case.path), at_least=0.7)
+
+
+def _select_and_fit(path: Path) -> tuple[float, float]:
+    import daskkm
+
+    select = partial(daskkm.select_k, path, range(2, 21), random_state=0)
+    return best_of(3, select), best_of(3, lambda: daskkm.KMeans(20, random_state=0).fit(path))
+
+
+def select_k() -> None:
+    """k from 2 to 20, against one fit at k 20."""
+    job = job_of(STANDARD)._replace(k=20)
+    selecting, fitting = in_process(_select_and_fit, job.path)
+    theirs = np.mean(
+        [seconds for seconds, _ in in_process(run_tool, tools.sklearn_fit, job, range(2), warm_up_for(job))]
+    )
+    verdict(f"select_k in {selecting:.2f} s, against one fit", selecting / fitting, at_most=4)
+    verdict("against one scikit-learn fit", selecting / theirs, at_most=1)
+
+
+def start_up() -> None:
+    """The command line: --help, a small fit, and the first fit ever."""
+
+    def run(*arguments: Any, **environment: str) -> None:
+        command = [sys.executable, "-m", "daskkm", *arguments]
+        subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+
+    small_fit = partial(run, "fit", Case("overlapping", 5_000, 8, 5).path, "-k", "5")
+    verdict("--help, seconds", best_of(5, partial(run, "--help")), at_most=0.3)
+    verdict("a small fit, seconds", best_of(3, small_fit), at_most=2)
+    with tempfile.TemporaryDirectory() as empty:
+        verdict("with compilation, seconds", timed(partial(small_fit, NUMBA_CACHE_DIR=empty))[0], at_most=15)
+
+
+_WIDE = [
+    (100, 3, 7),
+    (10_000, 100, 7),
+    (300_000, 3, 1000),
+    (1_000_000, 3, 7),
+    (300_000, 100, 7),
+    (50_000, 100, 1000),
+]
+
+
+def _calls(model: Any, rows: np.ndarray, **fit_options: Any) -> list[float]:
+    warnings.simplefilter("ignore")
+    model.fit(rows[: max(100, 2 * model.n_clusters)]).transform(rows[:10])
+    repeats = 3 if rows.size * model.n_clusters < 10**8 else 1
+    fit = best_of(repeats, lambda: model.fit(rows, **fit_options))
+    few = rows[: 10**8 // model.n_clusters]
+    return [
+        fit,
+        *(
+            best_of(3, call)
+            for call in (lambda: model.predict(rows), lambda: model.transform(few), lambda: model.score(rows))
+        ),
+    ]
+
+
+def _time_calls(library: str, case: Case, dtype: str, weighted: bool) -> list[float]:
+    from importlib import import_module
+
+    rows = np.concatenate(list(case.blocks()))
+    rows = ((rows - rows.min()) * (255 / np.ptp(rows))).astype(dtype)
+    weights = np.random.default_rng(0).random(len(rows)) if weighted else None
+    return _calls(import_module(library).KMeans(case.k, random_state=0), rows, sample_weight=weights)
+
+
+def wide() -> None:
+    """fit, predict, transform and score on arrays of awkward shapes and other types, against scikit-learn."""
+    cases = [(Case("overlapping", *shape), "float32", False) for shape in _WIDE]
+    middling = Case("overlapping", 1_000_000, 20, 30)
+    cases += [(middling, "float64", False), (middling, "uint8", False), (middling, "float32", True)]
+    print(f"{'':<56}" + "".join(f"{name:>20}" for name in ("fit", "predict", "transform", "score")))
+    for case, dtype, weighted in cases:
+        ours, theirs = (
+            in_process(_time_calls, library, case, dtype, weighted)
+            for library in ("daskkm", "sklearn.cluster")
+        )
+        cells = (f"{own * 1000:.1f} ms {peer / own:5.1f}×" for own, peer in zip(ours, theirs, strict=True))
+        print(
+            f"{f'{case}, {dtype}' + ', weighted' * weighted:<56}" + "".join(f"{cell:>20}" for cell in cells),
+            flush=True,
+        )

@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from daskkm.data.dataset import Dataset
     from daskkm.data.parquet import read_parquet
     from daskkm.engine.launch import cluster
-    from daskkm.estimator import KMeans, load, select_k
+    from daskkm.estimator import KMeans, load
+    from daskkm.selection import Selection, select_k
 
 __version__ = "0.1.0"
-__all__ = ["Dataset", "KMeans", "cluster", "load", "read_parquet", "select_k"]
+__all__ = ["Dataset", "KMeans", "Selection", "cluster", "load", "read_parquet", "select_k"]
 
 # Imported on first use, so that workers never load scikit-learn and `daskkm --help` loads nothing.
 _HOMES = {
@@ -19,7 +20,8 @@ _HOMES = {
     "cluster": "engine.launch",
     "KMeans": "estimator",
     "load": "estimator",
-    "select_k": "estimator",
+    "Selection": "selection",
+    "select_k": "selection",
 }
 
 

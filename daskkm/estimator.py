@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +18,17 @@ from daskkm import labelling
 from daskkm.atomic import PathLike
 from daskkm.data.dataset import Dataset
 from daskkm.data.sources import as_dataset
+from daskkm.exemplars import find_exemplars
 from daskkm.fitting.fit import Event, fit
-from daskkm.fitting.selection import Choice, Criterion, choose_k
 from daskkm.model import Model
 from daskkm.model_file import load_model, save_model
-from daskkm.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
+from daskkm.settings import DEFAULT_TOL, Settings
 from daskkm.space import Metric
-from daskkm.views.progress import watching
+from daskkm.views import html, sheets, tables
+from daskkm.views.progress import Watcher, watching
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -111,7 +116,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. `sample_weight` is a column's name or, except for Parquet, an array."""
         settings, dataset = self._settings(), as_dataset(X, weight=sample_weight)
-        with watching(self.progress, _warn, self.callback, self.tol) as observer:
+        with self._watching() as observer:
             model, labels = fit(dataset, settings, observer)
         return self._adopt(model, dataset, labels)
 
@@ -140,9 +145,34 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
         `storage_options` are for a folder in an object store.
         """
-        return labelling.write(
-            self._model, self._model.match(X, keep=keep), folder, overwrite=overwrite, **options
-        )
+        dataset = self._model.match(X, keep=keep)
+        with self._watching() as watcher, watcher.counting_tasks("Writing labels"):
+            return labelling.write(self._model, dataset, folder, overwrite=overwrite, **options)
+
+    def summary(self) -> pa.Table:
+        """Each cluster's size, share, spread, centre and traits. The metadata tells of rows left out."""
+        return tables.summary_table(self._model)
+
+    def exemplars(self, X: Any, n: int = 5, *, keep: Sequence[str] = ()) -> pa.Table:
+        """Each cluster's `n` rows of X nearest its centre, with their `keep` columns and their source."""
+        dataset = self._model.match(X, keep=keep)
+        with self._watching() as watcher, watcher.counting_tasks("Finding exemplars"):
+            return tables.exemplar_table(self._model, find_exemplars(self._model, dataset, n))
+
+    def plot(self, X: Any = None, *, kind: str = "clusters", ax: Axes | None = None) -> Axes:
+        """Draw "clusters", "convergence", "sizes" or "profiles".
+
+        "clusters" shows a sample of X, by default the Parquet or Dask data of the fit; else centres only.
+        """
+        from daskkm.views.plots.draw import draw_model
+
+        return draw_model(self._model, kind, self._rows_to_show(X), self.memory_limit, ax)
+
+    def report(self, path: PathLike, X: Any = None, *, keep: Sequence[str] = ()) -> None:
+        """Write one HTML page with the summary, all plots and, given rows as for `plot`, exemplars."""
+        from daskkm.views.report import write_report
+
+        write_report(self._model, path, self._rows_to_show(X, keep), self.memory_limit)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one Parquet file, for `daskkm.load`."""
@@ -168,6 +198,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             )
         return self._fitted
 
+    def _rows_to_show(self, X: Any, keep: Sequence[str] = ()) -> Dataset | None:
+        model, source = self._model, self._dataset if X is None else X
+        return None if source is None else model.match(source, keep=keep)
+
+    def _watching(self) -> AbstractContextManager[Watcher]:
+        return watching(self.progress, _warn, self.callback, self.tol)
+
     def _settings(self) -> Settings:
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
 
@@ -192,6 +229,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.feature_names_in_ = np.array(model.feature_names, object)
         return self
 
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        if "_fitted" not in vars(self):
+            return super()._repr_html_
+        return lambda: html.card(sheets.model_sheet(self._model, sheets.NOTEBOOK_ROWS))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if "_fitted" not in vars(self):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if state.get("_dataset") is not None:  # It and the lazy labels may hold rows or credentials.
@@ -211,51 +259,6 @@ def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
     if settings["init"] in ("array", "callable"):  # The start is not stored, so a new fit goes on from here.
         settings["init"] = model.centers.copy()
     return KMeans(**settings)._adopt(model)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Selection:
-    """What `select_k` found."""
-
-    _choice: Choice
-    model: KMeans  # fitted at best_k, on all rows
-
-    @property
-    def best_k(self) -> int:
-        return self._choice.best_k
-
-    @property
-    def criterion(self) -> str:
-        return self._choice.criterion
-
-    @property
-    def notes(self) -> list[str]:
-        """Reasons to doubt `best_k`."""
-        return self._choice.notes
-
-    @property
-    def table(self) -> pa.Table:
-        """One row of scores for each k."""
-        return pa.Table.from_pylist([score._asdict() for score in self._choice.scores])
-
-
-def select_k(
-    X: Any,
-    ks: Iterable[int] = range(2, 21),
-    *,
-    criterion: Criterion = DEFAULT_CRITERION,
-    sample_weight: Any = None,
-    **options: Any,
-) -> Selection:
-    """Score each k in `ks`, and fit the best. `options` are those of `KMeans`.
-
-    `criterion` is "calinski_harabasz", "silhouette", "davies_bouldin", or a function that is given one
-    row of scores and returns its merit. The highest merit wins, and the smallest k among equals.
-    """
-    estimator, dataset = KMeans(**options), as_dataset(X, weight=sample_weight)
-    with watching(estimator.progress, _warn, estimator.callback, estimator.tol) as observer:
-        choice = choose_k(dataset, ks, criterion, estimator._settings(), observer)
-    return Selection(choice, estimator.set_params(n_clusters=choice.best_k)._adopt(choice.model, dataset))
 
 
 def _warn(text: str) -> None:

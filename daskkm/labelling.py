@@ -8,6 +8,7 @@ import numpy as np
 from daskkm.atomic import PathLike
 from daskkm.data.dataset import Dataset
 from daskkm.data.sources import as_dataset
+from daskkm.engine.batches import Lottery
 from daskkm.engine.executors import check_cluster, current_client
 from daskkm.engine.mapping import per_row
 from daskkm.engine.rows import Rows
@@ -25,6 +26,12 @@ def transform(model: Model, dataset: Dataset) -> Any:
 def inertia(model: Model, dataset: Dataset, memory_limit: int | str | None = None) -> float:
     with Rows.open(dataset, model.space, len(model.centers), memory_limit) as rows:
         return float(rows.tally([model.centers])[0].squares.sum()) * model.space.cost_per_square
+
+
+def sample(model: Model, dataset: Dataset, size: int, memory_limit: int | str | None = None) -> np.ndarray:
+    """About `size` of the rows that a fit would use. The same rows each time."""
+    with Rows.open(dataset, model.space, len(model.centers), memory_limit) as rows:
+        return rows.draw(Lottery(model.seed, per_row=min(1.0, size / rows.executor.n_rows))).rows
 
 
 def check_destination(

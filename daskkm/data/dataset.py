@@ -154,6 +154,11 @@ class Dataset(ABC):
             facts.append("no features chosen")
         return f"<Dataset: {'; '.join(facts + ['weighted'] * self.weighted)}>"
 
+    def _repr_html_(self) -> str:
+        from daskkm.views import html, sheets
+
+        return html.card(sheets.dataset_sheet(self))
+
 
 def positional_names(n_features: int) -> list[str]:
     return [f"x{i}" for i in range(n_features)]

@@ -1,10 +1,43 @@
-"""Keeps users' text from acting as anything but text."""
+"""Names and numbers as text. Users' text never acts as anything but text."""
 
+import math
 import re
+from collections.abc import Iterable
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+UNDEFINED = "–"
 
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name cannot drive the terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def label(text: str, width: int = 32) -> str:
+    """Printable, on one line, and cut in the middle: long names often differ only at one end."""
+    line = printable(text).replace("\n", "\\n").replace("\t", "\\t")
+    return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def numbers(values: Iterable[float]) -> list[str]:
+    """A column of numbers in one format, with enough digits to tell them apart at any offset."""
+    values = list(values)
+    finite = [value for value in values if math.isfinite(value)]
+    sizes = sorted(abs(value) for value in finite if value) or [1.0]
+    typical = sizes[len(sizes) // 2]
+    unit = min(typical, (max(finite, default=0) - min(finite, default=0)) or typical)
+    unit = max(unit, typical * 1e-12)  # Anything finer is rounding.
+    if unit >= 1e-4 and sizes[-1] < 1e10:
+        style = f"z,.{max(0, 2 - math.floor(math.log10(unit)))}f"
+    else:
+        style = f".{3 + math.ceil(math.log10(typical / unit))}g"
+    return [UNDEFINED if math.isnan(value) else format(value, style) for value in values]

@@ -1,0 +1,66 @@
+"""Puts the commands together, and ends a failed one with a message in place of a traceback."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from daskkm import __version__
+from daskkm.cli import clustering, demo, exploring
+from daskkm.cli.jobs import say
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    demo.demo,
+    exploring.inspect,
+    clustering.fit,
+    clustering.predict,
+    clustering.select_k,
+    exploring.report,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"daskkm {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _daskkm(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """k-means for data of any size, on Dask."""
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        app(arguments, prog_name="daskkm")
+    except SystemExit as end:
+        if end.code == 128 + signal.SIGINT:
+            say("Interrupted.")
+        return int(end.code or 0)
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        say(f"Error: {error}")
+    except MemoryError:
+        say("Error: Out of memory. Try a lower --memory-limit, or fewer clusters.")
+    return 1
+
+
+def main() -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that the checkpoint is saved and workers are released.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every encoding has σ.
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has left, as `head` does. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    sys.exit(status)

@@ -1,0 +1,151 @@
+"""The commands that cluster or label data: fit, predict and select-k."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from daskkm.cli import options
+from daskkm.cli.jobs import job, read, say_written
+from daskkm.cli.options import names, parse_ks
+from daskkm.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
+from daskkm.views.text import counted, printable
+
+
+def fit(
+    data: options.Data,
+    n_clusters: Annotated[int, Option("-k", "--n-clusters", help="The number of clusters.")],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Save the model here.")
+    ] = None,
+    columns: options.Columns = None,
+    where: options.Where = None,
+    weight: options.Weight = None,
+    init: Annotated[str, Option(metavar="auto|k-means++|random|diagonal", help="How to start.")] = "auto",
+    n_init: Annotated[int | None, Option(help="Restarts; the lowest inertia wins.")] = None,
+    max_iter: options.MaxIter = 300,
+    tol: options.Tol = DEFAULT_TOL,
+    metric: options.Metric = "euclidean",
+    scale: options.Scale = None,
+    missing: options.Missing = "error",
+    outliers: options.Outliers = "keep",
+    memory_limit: options.MemoryLimit = None,
+    checkpoint: options.Checkpoint = None,
+    seed: options.Seed = None,
+    labels: Annotated[str | None, Option(metavar="DIR", help="Also write each row's label here.")] = None,
+    keep: options.Keep = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Find k clusters in Parquet data."""
+    settings = Settings(
+        n_clusters, init, "auto" if n_init is None else n_init, max_iter, tol,
+        metric, scale, missing, outliers, memory_limit, checkpoint, seed,
+    )  # fmt: skip
+    from daskkm import labelling
+    from daskkm.data.sources import as_dataset
+    from daskkm.fitting import fit as fitting
+    from daskkm.model_file import check_model_path, save_model
+    from daskkm.views import json_output, sheets, terminal
+
+    dataset = as_dataset(read(data, where, columns), weight=weight)
+    if output:
+        check_model_path(output)
+    if labels:
+        labelling.check_destination(dataset, labels, names(keep), overwrite, outliers == "exclude")
+    elif keep:
+        raise ValueError("--keep names columns for the label files, so it needs --labels DIR.")
+    with job(workers, scheduler, cluster, tol) as watcher:
+        model = fitting.fit(dataset, settings, watcher).model
+        if output:
+            save_model(model, output)
+        if labels:
+            with watcher.counting_tasks("Writing labels"):
+                labelling.write(model, model.match(dataset, keep=names(keep)), labels, overwrite=overwrite)
+    if as_json:
+        json_output.show_json(json_output.model_json(model))
+    else:
+        terminal.show(sheets.model_sheet(model, sheets.TERMINAL_ROWS))
+        say_written(model=output, labels=labels)
+
+
+def predict(
+    model_file: options.ModelFile,
+    data: options.Data,
+    output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder for the label files.")],
+    keep: options.Keep = None,
+    where: options.Where = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Label Parquet data with a saved model."""
+    from daskkm import labelling
+    from daskkm.model_file import load_model
+    from daskkm.views import json_output
+
+    model = load_model(model_file)
+    dataset = model.match(read(data, where), keep=names(keep))
+    labelling.check_destination(dataset, output, (), overwrite, model.space.fence is not None)
+    with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
+        n_rows = labelling.write(model, dataset, output, overwrite=overwrite)
+    if as_json:
+        json_output.show_json({"n_rows": n_rows, "labels": output})
+    else:
+        print(printable(f"Wrote {counted(n_rows, 'label')} to {output}"))
+
+
+def select_k(
+    data: options.Data,
+    ks: Annotated[
+        str, Option("-k", metavar="2:20", help="FIRST:LAST[:STEP], both ends included, or a list: 4,8,16.")
+    ] = "2:20",
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Save the best model here.")
+    ] = None,
+    criterion: Annotated[
+        str, Option(help="calinski_harabasz, silhouette or davies_bouldin.")
+    ] = DEFAULT_CRITERION,
+    columns: options.Columns = None,
+    where: options.Where = None,
+    weight: options.Weight = None,
+    max_iter: options.MaxIter = 300,
+    tol: options.Tol = DEFAULT_TOL,
+    metric: options.Metric = "euclidean",
+    scale: options.Scale = None,
+    missing: options.Missing = "error",
+    outliers: options.Outliers = "keep",
+    memory_limit: options.MemoryLimit = None,
+    checkpoint: options.Checkpoint = None,
+    seed: options.Seed = None,
+    as_json: options.AsJson = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Score a range of k, and pick the best."""
+    settings = Settings(
+        2, "auto", "auto", max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, seed
+    )
+    from daskkm.data.sources import as_dataset
+    from daskkm.fitting.selection import choose_k
+    from daskkm.model_file import check_model_path, save_model
+    from daskkm.views import json_output, sheets, terminal
+
+    candidates, dataset = parse_ks(ks), as_dataset(read(data, where, columns), weight=weight)
+    if output:
+        check_model_path(output)
+    with job(workers, scheduler, cluster, tol) as watcher:
+        choice = choose_k(dataset, candidates, criterion, settings, watcher)
+    if output:
+        save_model(choice.model, output)
+    if as_json:
+        json_output.show_json(json_output.choice_json(choice))
+    else:
+        terminal.show(sheets.choice_sheet(choice), sheets.model_sheet(choice.model, sheets.TERMINAL_ROWS))
+        say_written(model=output)

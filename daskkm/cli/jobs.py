@@ -1,0 +1,49 @@
+"""What surrounds the work of any command: its data, its cluster, and its messages."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from daskkm.cli.options import names
+from daskkm.views.text import printable
+
+if TYPE_CHECKING:
+    from daskkm.data.dataset import Dataset
+    from daskkm.views.progress import Watcher
+
+
+def read(data: list[str], where: str | None, columns: str | None = None) -> "Dataset":
+    from daskkm.data.parquet import read_parquet
+    from daskkm.data.where import parse_where
+
+    selection = columns if columns in (None, "all") else names(columns)
+    return read_parquet(data, selection, filters=parse_where(where) if where else None)
+
+
+@contextmanager
+def job(
+    workers: int | None = None, scheduler: str | None = None, cluster: Path | None = None, tol: float = 0
+) -> Iterator["Watcher"]:
+    import dask
+
+    from daskkm.engine.launch import connect
+    from daskkm.views.progress import watching
+
+    with (
+        dask.config.set(scheduler="threads"),  # Else Dask imports distributed, to look for a client.
+        connect(workers=workers, scheduler=scheduler, cluster_file=cluster, say=say),
+        watching(True, lambda text: say(f"Warning: {text}"), tol=tol) as watcher,
+    ):
+        yield watcher
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_written(**paths: Any) -> None:
+    for what, path in paths.items():
+        if path:
+            say(f"Wrote the {what} to {path}")

@@ -1,0 +1,66 @@
+"""The arguments and options that commands share, and how their text is read."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+
+def names(text: str | None) -> list[str]:
+    """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
+    try:
+        return next(csv.reader([text], skipinitialspace=True)) if text else []
+    except csv.Error:
+        raise ValueError(f"Cannot read {text!r} as names between commas.") from None
+
+
+def parse_ks(text: str) -> Iterable[int]:
+    try:
+        if ":" not in text:
+            return [int(part) for part in text.split(",")]
+        first, last, *step = map(int, text.split(":"))
+        return range(first, last + 1, *step)
+    except (ValueError, TypeError):
+        raise ValueError(f"-k takes a range such as 2:20, or a list such as 4,8,16; got {text!r}.") from None
+
+
+def _checked_size(text: str | None) -> str | None:
+    from dask.utils import parse_bytes
+
+    try:
+        if text is None or parse_bytes(text) > 0:
+            return text
+    except (ValueError, OverflowError):
+        pass
+    raise BadParameter(f"give a size such as 500MB or 2GB; got {text!r}.")
+
+
+Data = Annotated[list[str], Argument(metavar="DATA...", help="Parquet files, folders, globs or URLs.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `daskkm fit` wrote.")]
+Columns = Annotated[str | None, Option(metavar="A,B", help='The features, or "all" numeric columns.')]
+Where = Annotated[str | None, Option(help='Only rows that pass, such as "fare > 0 and month in (1, 2)".')]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")]
+Tol = Annotated[float, Option(help="Larger is faster and rougher; 0 runs until no label changes.")]
+MaxIter = Annotated[int, Option(help="Limit on the iterations over all rows.")]
+Metric = Annotated[str, Option(metavar="euclidean|cosine", help="How distance is measured.")]
+Scale = Annotated[str | None, Option(metavar="standard", help="Cluster z-scores.")]
+Missing = Annotated[str, Option(metavar="error|drop", help="Rows with a null, NaN or infinite feature.")]
+Outliers = Annotated[str, Option(metavar="keep|exclude", help="Rows far beyond a column's p1 or p99.")]
+MemoryLimit = Annotated[
+    str | None,
+    Option(metavar="SIZE", callback=_checked_size, help="Such as 2GB. Default: half of what is available."),
+]
+Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save state here, and resume from it.")]
+Seed = Annotated[int | None, Option(help="The same seed gives the same result.")]
+Keep = Annotated[str | None, Option(metavar="A,B", help="Columns to copy into the label files.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace labels that daskkm wrote earlier.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Run on N local worker processes.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Dask scheduler: an address or a file.")
+]
+Cluster = Annotated[
+    Path | None, Option(metavar="FILE", help="Start the cluster that a config file describes.")
+]

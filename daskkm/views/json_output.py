@@ -1,0 +1,50 @@
+"""What `--json` prints."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+from daskkm.views.insights import Insights
+
+if TYPE_CHECKING:
+    from daskkm.fitting.selection import Choice
+    from daskkm.model import Model
+
+
+def model_json(model: Model) -> dict[str, Any]:
+    return {
+        "n_rows": model.n_rows,
+        "features": model.feature_names,
+        "centers": model.centers.tolist(),
+        "sizes": model.sizes.tolist(),
+        "inertia": model.inertia,
+        "n_iter": len(model.history),
+        "converged": model.converged,
+        "n_passes": model.n_passes,
+        "n_missing": model.n_missing,
+        "n_outliers": model.n_outliers,
+        "seed": model.seed,
+        "notes": Insights(model).notes,
+    }
+
+
+def choice_json(choice: Choice) -> dict[str, Any]:
+    fitted, scores = model_json(choice.model), [score._asdict() for score in choice.scores]
+    chosen = {"best_k": choice.best_k, "criterion": choice.criterion, "scores": scores}
+    return chosen | fitted | {"notes": choice.notes + fitted["notes"]}
+
+
+def show_json(facts: dict[str, Any]) -> None:
+    """Dates and decimals become text."""
+    print(json.dumps(_finite(facts), default=str, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

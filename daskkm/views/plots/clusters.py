@@ -1,0 +1,87 @@
+"""A sample of rows with the centres: as they are in one or two dimensions, and else projected."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from daskkm import labelling
+from daskkm.data.dataset import Dataset
+from daskkm.model import Labeler, Model
+from daskkm.views.palette import INK, color_of
+from daskkm.views.plots.style import dress
+from daskkm.views.text import counted, label
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 2**22
+_MOST_NUMBERED = 40
+_BINS = 120
+
+
+def plot_clusters(
+    ax: Axes, model: Model, dataset: Dataset | None, memory_limit: int | str | None = None
+) -> None:
+    k, n_features = model.centers.shape
+    rows, labels = np.empty((0, n_features)), np.empty(0, int)
+    if dataset is not None:
+        size = max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // n_features))
+        rows = labelling.sample(model, dataset, size, memory_limit)
+        labels = Labeler(model).labels(rows) if len(rows) else labels
+    colors = to_rgba_array([color_of(cluster) for cluster in range(k)])
+    title = (
+        f"{counted(k, 'cluster')}, {counted(len(rows), 'row') + ' shown' if len(rows) else 'centres only'}"
+    )
+    names = [label(name, 48) for name in model.feature_names[:2]]
+
+    if n_features == 1:
+        _histogram(ax, model.space.as_centers(rows)[:, 0], labels, colors)
+        heights = np.zeros(k) if len(rows) else model.sizes
+        centers = np.column_stack([model.centers[:, 0], heights])
+        ax.vlines(centers[:, 0], 0, heights, colors=list(colors))
+        names.append("rows")
+    else:
+        points, centers = model.space.as_centers(rows), model.centers
+        if n_features > 2:
+            points, centers, names = _projected(model, rows)
+        size = int(np.clip(60_000 / max(len(rows), 1), 4, 24))
+        x, y = points.T
+        ax.scatter(x, y, size, colors[labels], alpha=0.5, linewidths=0, rasterized=True)
+    _mark_centers(ax, centers, colors)
+    dress(ax, title, *names)
+
+
+def _histogram(ax: Axes, values: np.ndarray, labels: np.ndarray, colors: np.ndarray) -> None:
+    """Each bar has the colour of the cluster that most of its rows are in."""
+    if not len(values):
+        return
+    width = np.ptp(values) / min(_BINS, 2 * len(values)) or 1.0
+    bins = np.rint((values - values.min()) / width).astype(int)
+    filled, counts = np.unique(bins, return_counts=True)
+    owners = [np.bincount(labels[bins == number]).argmax() for number in filled]
+    ax.bar(values.min() + filled * width, counts, width, color=colors[owners], alpha=0.75)
+
+
+def _projected(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Onto the plane in which the centres differ most. The rows decide what two centres leave open."""
+    shares = model.weights / model.weights.sum()
+    centers, points = model.space.coordinates(model.centers), model.space.coordinates(rows)
+    middle = shares @ centers
+    centers, points = centers - middle, points - middle
+    few = points[:: 1 + len(points) // 256]
+    guides = [centers * np.sqrt(shares)[:, None], few * 0.1 / np.sqrt(max(len(few), 1)), 0 * centers[:1]]
+    axes = np.linalg.svd(np.vstack(guides), full_matrices=False).Vh[:2]
+    leading = np.abs(axes).argmax(axis=1)
+    axes *= np.sign(axes[[0, 1], leading])[:, None]
+    names = [
+        f"component {i + 1}" + (f", mostly {label(model.feature_names[j])}" if axes[i, j] ** 2 > 0.5 else "")
+        for i, j in enumerate(leading)
+    ]
+    return points @ axes.T, centers @ axes.T, names
+
+
+def _mark_centers(ax: Axes, centers: np.ndarray, colors: np.ndarray) -> None:
+    x, y = centers.T
+    if len(centers) > _MOST_NUMBERED:
+        ax.scatter(x, y, 16, colors, edgecolors=INK, linewidths=0.7, zorder=3, clip_on=False)
+        return
+    ax.scatter(x, y, 210, "white", edgecolors=list(colors), linewidths=2, zorder=3, clip_on=False)
+    for cluster, (across, up) in enumerate(centers):
+        ax.text(across, up, str(cluster), ha="center", va="center_baseline", size=8, weight="bold", color=INK)

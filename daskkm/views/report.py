@@ -1,0 +1,88 @@
+"""One HTML page with all that there is to see of a model. It has no scripts, and fetches nothing."""
+
+from base64 import b64encode
+from functools import partial
+from html import escape
+from pathlib import Path
+
+from daskkm import __version__
+from daskkm.atomic import PathLike, check_writable, replacing
+from daskkm.data.dataset import Dataset
+from daskkm.exemplars import find_exemplars
+from daskkm.model import Model
+from daskkm.views import html
+from daskkm.views.plots.draw import as_svg, draw_model
+from daskkm.views.sheets import exemplar_sheet, model_sheet
+
+_MOST_CLUSTERS = 5000
+_EXEMPLARS = 3  # for each cluster, unless there are very many
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { margin: 0; background: #f3f5f7; color: #1f2933; font: 14px/1.45 system-ui, sans-serif; }
+main { max-width: 1080px; margin: auto; padding: 24px 16px; display: grid; gap: 16px;
+       grid-template-columns: repeat(2, minmax(0, 1fr)); }
+section { grid-column: 1 / -1; background: white; padding: 16px 20px; border-radius: 8px;
+          box-shadow: 0 1px 2px #0002; }
+@media (min-width: 760px) { section.half { grid-column: auto; } }
+section:first-child .title { font-size: 1.7em; }
+img { display: block; width: 100%; }
+table { width: 100%; }
+footer { grid-column: 1 / -1; color: #66727f; font-size: 13px; }
+@media print { .daskkm .scroll { max-height: none; } }
+"""
+_LEGEND = (
+    "Centres are in original units. Spread is the typical distance from a row to its centre, in the space "
+    "that was clustered. σ is a feature's standard deviation over all clusters."
+)
+
+
+def check_report_path(path: PathLike) -> None:
+    """Refuse a place where a report cannot go. That includes a model or data, which a slip would destroy."""
+    check_writable(path)
+    if (target := Path(path).expanduser()).is_file():
+        with target.open("rb") as file:
+            if file.read(4) == b"PAR1":
+                raise FileExistsError(
+                    f"{path} is a Parquet file, so it is not replaced. Choose another name."
+                )
+
+
+def write_report(
+    model: Model, path: PathLike, dataset: Dataset | None = None, memory_limit: int | str | None = None
+) -> None:
+    check_report_path(path)
+    k, n_features = model.centers.shape
+
+    def figure(kind: str, width: float, height: float) -> str:
+        svg = as_svg(partial(draw_model, model, kind, dataset, memory_limit), (width, height))
+        image = f'<img alt="Plot of the {kind}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
+        return f'<section class="{"half" if width < 10 else "whole"}">{image}</section>'
+
+    overview = model_sheet(model, _MOST_CLUSTERS)
+    sections = [
+        f"<section>{html.section(overview._replace(caption=f'{overview.caption} {_LEGEND}'))}</section>",
+        figure("clusters", 10.5, 5.8 if n_features > 1 else 3.4),
+        figure("profiles", 10.5, 1.5 + 0.27 * min(n_features, 16)),
+        figure("sizes", 5, 3.2),
+        figure("convergence", 5, 3.2),
+    ]
+    if dataset is not None and k <= _MOST_CLUSTERS:
+        found = find_exemplars(model, dataset, _EXEMPLARS if k <= 50 else 1)
+        sections.append(f"<section>{html.section(exemplar_sheet(model, found))}</section>")
+    settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items())
+    page = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{escape(overview.title)}</title>
+<style>{html.STYLE}{_STYLE}</style>
+<main>
+{"".join(sections)}
+<footer>daskkm {__version__} · {escape(settings)}</footer>
+</main>
+</html>
+"""
+    with replacing(path) as file:
+        file.write(page.encode())

@@ -1,0 +1,187 @@
+"""Results as titled tables of text, which the terminal, notebooks and the report each draw in their way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes
+
+from daskkm.data.selection import listing
+from daskkm.views.insights import Insights
+from daskkm.views.text import counted, label, numbers, percent, printable
+
+if TYPE_CHECKING:
+    from daskkm.data.dataset import Dataset
+    from daskkm.data.inspection import Inspection
+    from daskkm.exemplars import Exemplars
+    from daskkm.fitting.selection import Choice
+    from daskkm.model import Model
+
+SCORE_TITLES = {
+    "inertia": "inertia",
+    "variance_explained": "variance explained",
+    "calinski_harabasz": "Calinski–Harabasz",
+    "silhouette": "silhouette",
+    "davies_bouldin": "Davies–Bouldin",
+    "smallest_cluster": "smallest cluster",
+}
+
+TERMINAL_ROWS, NOTEBOOK_ROWS = 40, 200  # the most clusters that are listed
+
+_MOST_FEATURES = 12
+_MOST_DATASET_COLUMNS = 20
+
+
+class Column(NamedTuple):
+    title: str
+    cells: list[str]
+    is_text: bool = False  # aligned left, and free to wrap
+    group: str = ""  # Columns of one group are left out together where there is no room.
+
+
+class Sheet(NamedTuple):
+    """Every text in it is printable."""
+
+    title: str
+    facts: list[str]
+    columns: list[Column]
+    notes: Sequence[str] = ()
+    caption: str = ""
+    clusters: Sequence[int] = ()  # of each row, if rows belong to clusters
+    best: int | None = None  # a row to highlight
+    fallbacks: Sequence[set[str]] = ()  # the groups to leave out for lack of room, by preference
+
+
+def model_sheet(model: Model, most_rows: int) -> Sheet:
+    insights, (k, n_features) = Insights(model), model.centers.shape
+    shown = insights.largest(most_rows)
+    weight = [Column("weight", numbers(model.weights[shown]), group="detail")] if insights.weighted else []
+    columns = [
+        Column("cluster", list(map(str, shown))),
+        Column("size", _counts(model.sizes[shown])),
+        *weight,
+        Column("share", list(map(percent, insights.shares[shown])), group="detail"),
+        Column("spread", numbers(insights.spreads[shown]), group="detail"),
+        *_feature_columns(model, model.centers[shown]),
+        Column("set apart by", [insights.described(cluster) for cluster in shown], True, "traits"),
+    ]
+    facts = [
+        f"inertia {model.inertia:.6g}",
+        f"{'converged' if model.converged else 'not converged'} "
+        f"after {counted(len(model.history), 'iteration')}",
+        *(["scaled to z-scores"] if model.space.deviations is not None else []),
+        *([f"{model.settings['metric']} metric"] if model.space.metric != "euclidean" else []),
+        f"seed {model.seed}",
+    ]
+    return Sheet(
+        f"{counted(k, 'cluster')} of {counted(model.n_rows, 'row')} with {counted(n_features, 'feature')}",
+        facts,
+        columns,
+        insights.notes,
+        f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else "",
+        shown.tolist(),
+        fallbacks=[{"traits"}, {"centres"}, {"centres", "traits"}, {"centres", "traits", "detail"}],
+    )
+
+
+def choice_sheet(choice: Choice) -> Sheet:
+    scores, ks = choice.scores, [score.k for score in choice.scores]
+    styles: dict[str, Any] = {
+        "variance_explained": lambda shares: list(map(percent, shares)),
+        "smallest_cluster": _counts,
+    }
+    columns = [
+        Column(
+            title,
+            styles.get(name, numbers)(getattr(score, name) for score in scores),
+            group="" if name == choice.criterion else name,
+        )
+        for name, title in SCORE_TITLES.items()
+    ]
+    dispensable = ["inertia", "smallest_cluster", "davies_bouldin", "calinski_harabasz", "silhouette"]
+    return Sheet(
+        f"Best k: {choice.best_k}",
+        [f"by {SCORE_TITLES.get(choice.criterion, label(choice.criterion))}", f"k from {ks[0]} to {ks[-1]}"],
+        [Column("k", [f"{'* ' * (k == choice.best_k)}{k}" for k in ks]), *columns],
+        choice.notes,
+        "Higher is better for Calinski–Harabasz and the silhouette, and lower for Davies–Bouldin.",
+        best=ks.index(choice.best_k),
+        fallbacks=[set(dispensable[:count]) for count in range(1, len(dispensable) + 1)],
+    )
+
+
+def exemplar_sheet(model: Model, found: Exemplars) -> Sheet:
+    def text_columns(table: Any) -> Iterable[Column]:
+        for name, values in ({} if table is None else table.to_pydict()).items():
+            if name == "source_file":
+                values = [value.rpartition("/")[2] for value in values]
+            yield Column(label(name), [label(str(value), 80) for value in values], True)
+
+    columns = [
+        Column("cluster", list(map(str, found.clusters))),
+        Column("distance", numbers(found.distances)),
+        *text_columns(found.kept),
+        *_feature_columns(model, found.rows),
+        *text_columns(found.places),
+    ]
+    return Sheet("Exemplars", ["the rows nearest each centre"], columns, clusters=found.clusters.tolist())
+
+
+def inspection_sheet(found: Inspection) -> Sheet:
+    roles = [f"vector of {column.width}" if column.width else column.role for column in found.columns]
+    columns = [
+        Column("column", [label(column.name, 60) for column in found.columns], True),
+        Column("type", [label(column.type, 28) for column in found.columns], True, "type"),
+        Column("role", roles, True, "role"),
+        Column("nulls", _counts(column.nulls for column in found.columns)),
+        Column("min", [_bound(column.min) for column in found.columns], group="range"),
+        Column("max", [_bound(column.max) for column in found.columns], group="range"),
+    ]
+    return Sheet(
+        f"{counted(found.n_rows, 'row')} in {counted(len(found.files), 'file')}",
+        [format_bytes(found.n_bytes), counted(found.n_row_groups, "row group")],
+        columns,
+        caption=printable(found.refusal or f"By default a fit uses {listing(found.default_columns or [])}."),
+        fallbacks=[{"role"}, {"role", "type"}, {"role", "range"}, {"role", "type", "range"}],
+    )
+
+
+def dataset_sheet(dataset: Dataset) -> Sheet:
+    title = "Dataset" if dataset.n_rows is None else f"Dataset of {counted(dataset.n_rows, 'row')}"
+    files = dataset.files
+    facts = [label(files[0], 80)] if len(files) == 1 else [counted(len(files), "file")] if files else []
+    try:
+        names = dataset.columns
+    except (ValueError, OSError) as refusal:
+        return Sheet(title, facts, [], [printable(str(refusal))])
+    facts += [counted(dataset.n_features, f"{dataset.dtype} feature"), *["weighted"] * dataset.weighted]
+    shown, scalars = names[:_MOST_DATASET_COLUMNS], set(dataset.feature_names)
+    widths = (sum(feature.startswith(f"{name}[") for feature in scalars) for name in shown)
+    kinds = [
+        "number" if n in scalars or not w else f"vector of {w:,}" for n, w in zip(shown, widths, strict=True)
+    ]
+    columns = [Column("column", [label(name, 60) for name in shown], True), Column("holds", kinds, True)]
+    caption = f"And {len(names) - len(shown):,} more." if len(shown) < len(names) else ""
+    return Sheet(title, facts, columns, caption=caption)
+
+
+def _feature_columns(model: Model, rows: np.ndarray) -> list[Column]:
+    if len(model.feature_names) > _MOST_FEATURES:
+        return []
+    return [
+        Column(label(name, 24), numbers(values), group="centres")
+        for name, values in zip(model.feature_names, rows.T.tolist(), strict=True)
+    ]
+
+
+def _bound(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else label(str(value.date() if isinstance(value, datetime) else value), 20)
+
+
+def _counts(values: Iterable[int]) -> list[str]:
+    return [f"{value:,}" for value in values]

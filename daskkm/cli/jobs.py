@@ -26,13 +26,13 @@ def read(data: list[str], where: str | None, columns: str | None = None) -> "Dat
 def job(
     workers: int | None = None, scheduler: str | None = None, cluster: Path | None = None, tol: float = 0
 ) -> Iterator["Watcher"]:
-    import dask
+    import dask.threaded
 
     from daskkm.engine.launch import connect
     from daskkm.views.progress import watching
 
     with (
-        dask.config.set(scheduler="threads"),  # Else Dask imports distributed, to look for a client.
+        dask.config.set(scheduler=dask.threaded.get),  # Else Dask imports distributed to look for a client.
         connect(workers=workers, scheduler=scheduler, cluster_file=cluster, say=say),
         watching(True, lambda text: say(f"Warning: {text}"), tol=tol) as watcher,
     ):

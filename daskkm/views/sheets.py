@@ -64,7 +64,7 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
         Column("size", _counts(model.sizes[shown])),
         *weight,
         Column("share", list(map(percent, insights.shares[shown])), group="detail"),
-        Column("spread", numbers(insights.spreads[shown]), group="detail"),
+        Column("spread", numbers(insights.spreads[shown], exact=False), group="detail"),
         *_feature_columns(model, model.centers[shown]),
         Column("set apart by", [insights.described(cluster) for cluster in shown], True, "traits"),
     ]

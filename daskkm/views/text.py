@@ -28,14 +28,14 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def numbers(values: Iterable[float]) -> list[str]:
-    """A column of numbers in one format, with enough digits to tell them apart at any offset."""
+def numbers(values: Iterable[float], exact: bool = True) -> list[str]:
+    """A column of numbers in one format. If `exact`, with digits to tell them apart at any offset."""
     values = list(values)
     finite = [value for value in values if math.isfinite(value)]
     sizes = sorted(abs(value) for value in finite if value) or [1.0]
     typical = sizes[len(sizes) // 2]
     unit = min(typical, (max(finite, default=0) - min(finite, default=0)) or typical)
-    unit = max(unit, typical * 1e-12)  # Anything finer is rounding.
+    unit = max(unit, typical * 1e-12) if exact else typical  # Below 1e-12 is rounding.
     if unit >= 1e-4 and sizes[-1] < 1e10:
         style = f"z,.{max(0, 2 - math.floor(math.log10(unit)))}f"
     else:

@@ -33,9 +33,9 @@ def plot_clusters(
 
     if n_features == 1:
         _histogram(ax, model.space.as_centers(rows)[:, 0], labels, colors)
-        heights = np.zeros(k) if len(rows) else model.sizes
+        heights = np.full(k, ax.get_ylim()[1]) if len(rows) else model.sizes
         centers = np.column_stack([model.centers[:, 0], heights])
-        ax.vlines(centers[:, 0], 0, heights, colors=list(colors))
+        ax.vlines(centers[:, 0], 0, heights, colors=list(colors), linewidth=1)
         names.append("rows")
     else:
         points, centers = model.space.as_centers(rows), model.centers

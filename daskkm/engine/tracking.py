@@ -16,8 +16,9 @@ from daskkm.engine.batches import Batch
 from daskkm.engine.shards import Shard
 from daskkm.kernels.bounds import DOWN, RUN, Bounds, Drift, Moves, loosen
 from daskkm.kernels.distance import ABSENT, Points
-from daskkm.kernels.nearest import Workspace, assign, scan
+from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Panels
+from daskkm.kernels.scan import Workspace
 from daskkm.kernels.sums import Grid, add_rows, move_rows
 from daskkm.space import own_squares
 

@@ -8,7 +8,17 @@ from numba import float32, uint64
 
 from daskkm.kernels.jit import kernel
 from daskkm.kernels.panels import Panels
-from daskkm.kernels.simd import LANES, load, minimum, multiply_add, not_above, splat, store, trailing_zeros
+from daskkm.kernels.simd import (
+    LANES,
+    load,
+    minimum,
+    multiply_add,
+    not_above,
+    prefetch,
+    splat,
+    store,
+    trailing_zeros,
+)
 
 # Bounds are float32. These factors outweigh one rounding, so a bound only ever errs on its safe side.
 UP = float32(1 + 2.0**-22)
@@ -93,10 +103,13 @@ def loosen(bounds: Bounds, n_rows: int, drift: Drift, scratch: np.ndarray, suspe
                 start + i,
                 multiply_add(load(bounds.upper, start + i, LANES), UP, load(scratch, i, LANES)),
             )
+            prefetch(bounds.labels, start + i + RUN)
+            prefetch(bounds.upper, start + i + RUN)
             store(scratch, i, splat(float32(np.inf), LANES))
         for group in range(n_groups):
             at, fall = group * size + start, -drift.by_group[group]
             for i in range(0, length, LANES):
+                prefetch(bounds.lower, at + i + (size if group + 1 < n_groups else RUN - group * size))
                 lower = multiply_add(load(bounds.lower, at + i, LANES), DOWN, fall)
                 store(bounds.lower, at + i, lower)
                 store(scratch, i, minimum(load(scratch, i, LANES), lower))

@@ -11,7 +11,8 @@ import numpy as np
 from numba import int64, uint64
 
 from daskkm.kernels.jit import helper, kernel
-from daskkm.kernels.simd import EXACT_LANES, load, load_exact, splat, total
+from daskkm.kernels.loops import strides
+from daskkm.kernels.simd import EXACT_LANES, load, load_exact, prefetch, splat, total
 
 ABSENT = np.empty(0)
 ABSENT.flags.writeable = False
@@ -74,6 +75,20 @@ def entry_or_one(values: np.ndarray, i: int) -> float:
 
 
 @helper
+def look_ahead(points: Points) -> int:
+    """How many rows early to `fetch` one."""
+    return min(48, 1 + 640 // points.rows.shape[1])
+
+
+@helper
+def fetch(points: Points, i: int) -> None:
+    """Start loading row i, which need not exist. Even for rows in order, this beats the hardware's guess."""
+    n_features = points.rows.shape[1]
+    for first in strides(0, n_features, 64 // points.rows.itemsize):
+        prefetch(points.rows, int64(i) * n_features + first)
+
+
+@helper
 def features(points: Points, i: int, first: int) -> Any:
     """One vector of row i, from feature `first` on."""
     n_features = points.rows.shape[1]
@@ -86,7 +101,7 @@ def features(points: Points, i: int, first: int) -> Any:
 def squared_distance(points: Points, i: int, centers: np.ndarray, j: int, scales: np.ndarray) -> float:
     """From row i to centre j. `centers` and `scales` are padded."""
     sums = splat(0.0, EXACT_LANES)
-    for first in range(0, scales.size, EXACT_LANES):
+    for first in strides(0, scales.size, EXACT_LANES):
         difference = features(points, i, first) - load(centers, j * scales.size + first, EXACT_LANES)
         difference = difference * load(scales, first, EXACT_LANES)
         sums = sums + difference * difference
@@ -99,6 +114,7 @@ def distances_to_own(
 ) -> None:
     """Each row's squared distance to the centre that its label names."""
     for i in range(len(out)):
+        fetch(points, i + look_ahead(points))
         out[i] = squared_distance(points, i, centers, labels[i], scales)
 
 

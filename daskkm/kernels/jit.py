@@ -27,3 +27,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined into them."""
     return njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+
+
+def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that only kernels call. It stays a function, so it has the registers to itself."""
+    return njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskkm.kernels.distance import padded
 from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.loops import strides
 from daskkm.kernels.simd import EXACT_LANES, fma, load, splat, store, total
 from daskkm.kernels.sums import COST_LIMB_BITS, COST_LIMBS, COSTS, COUNT, SUMS, Grid
 
@@ -51,7 +52,7 @@ def _add(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid, halves: np.ndarray) -> tuple[Any, Any]:
     high = low = splat(0.0, EXACT_LANES)
     n_limbs = grid.rounders.shape[1]
-    for at in range(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
+    for at in strides(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
         for lane in range(EXACT_LANES):  # A float holds half of an int64 exactly.
             units = limbs[SUMS + at + lane]
             halves[lane], halves[EXACT_LANES + lane] = units - (units & 0xFFFFFFFF), units & 0xFFFFFFFF
@@ -77,7 +78,7 @@ def _finish(
             continue
 
         to_center = to_anchor = splat(0.0, EXACT_LANES)
-        for vector in range(n_vectors):
+        for vector in strides(0, n_vectors, 1):
             high, low = _sum_limbs(limbs, vector, grid, halves)
             guess = high / weight
             correction = (fma(0.0 - guess, weight, high) + low - guess * weight_low) / weight

@@ -26,6 +26,8 @@ class Panels(NamedTuple):
     unit: float
     paired: bool  # whether the scan multiplies pairs of int16, at twice the rate of float32
     error: float  # bounds a score's rounding error, as a share of |x|² + |c|²
+    tag_mask: int  # the low bits of a score that hold the centre's place in its group
+    tag_error: float  # the share by which they, and the few roundings after, can change a score
     group_size: int
     n_groups: int
     labels: np.ndarray  # the centre at each place; k fills the last panel
@@ -92,6 +94,7 @@ def pack(
     paired = HAS_PAIRS and n_features >= 24 and k >= 96 and _far_apart((few - origin) * scales, integer_error)
     n_terms = -(-n_features // 2) if paired else n_features
 
+    tag_mask = 2 ** (size - 1).bit_length() - 1
     panels = Panels(
         centers=padded(centers),
         scales=padded(scales),
@@ -99,6 +102,8 @@ def pack(
         unit=unit,
         paired=paired,
         error=integer_error if paired else (2 * n_features + 12) * 2.0**-24,
+        tag_mask=tag_mask,
+        tag_error=(tag_mask + 9) * 2.0**-23,
         group_size=size,
         n_groups=-(-k // size),
         labels=labels,

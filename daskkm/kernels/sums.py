@@ -11,8 +11,18 @@ import numpy as np
 from numba import int64, uint64
 
 from daskkm.kernels.bounds import Moves
-from daskkm.kernels.distance import Points, aligned_zeros, entry_or_one, features, padded, squared_distance
+from daskkm.kernels.distance import (
+    Points,
+    aligned_zeros,
+    entry_or_one,
+    features,
+    fetch,
+    look_ahead,
+    padded,
+    squared_distance,
+)
 from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.loops import strides
 from daskkm.kernels.simd import EXACT_LANES, bits, fma, load, splat, store
 
 # A cost is one number per row, so its limbs can span all of float64. Three of them keep 49 bits.
@@ -20,6 +30,8 @@ COST_LIMB_BITS = 24
 COST_LIMBS = 88
 COUNT, COSTS = 0, 1
 SUMS = 96  # where the vector limbs begin
+
+_AS_THEY_COME = np.empty(0, np.intp)
 
 
 class Grid(NamedTuple):
@@ -45,7 +57,7 @@ class Grid(NamedTuple):
 @helper
 def _deposit(totals: np.ndarray, j: int, vector: int, values: Any, sign: int, grid: Grid) -> None:
     n_limbs = grid.rounders.shape[1]
-    for at in range(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
+    for at in strides(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
         rounder = load(grid.rounders, at, EXACT_LANES)
         rounded = values + rounder
         values = values - (rounded - rounder)
@@ -75,18 +87,17 @@ def _deposit_row(
     _deposit_cost(totals, j, weight * cost, sign)
     n_vectors = (points.rows.shape[1] + EXACT_LANES - 1) >> 3
     if not points.weights.size:
-        for vector in range(n_vectors):
+        for vector in strides(0, n_vectors, 1):
             _deposit(totals, j, vector, features(points, i, vector * EXACT_LANES), sign, grid)
         return
     _deposit(totals, j, n_vectors, splat(weight, EXACT_LANES), sign, grid)
-    for vector in range(n_vectors):
+    for vector in strides(0, n_vectors, 1):
         values = features(points, i, vector * EXACT_LANES)
         product = values * weight
         _deposit(totals, j, vector, product, sign, grid)
         _deposit(totals, j, vector, fma(values, weight, 0.0 - product), sign, grid)  # what rounding lost
 
 
-@kernel
 def add_rows(
     totals: np.ndarray,
     points: Points,
@@ -97,9 +108,33 @@ def add_rows(
     grid: Grid,
 ) -> None:
     """Add every row to its cluster. If `costs` is empty, a row costs its squared distance to the anchor."""
-    for i in range(len(points.rows)):
-        j = int64(labels[i])
-        cost = costs[i] if costs.size else squared_distance(points, i, anchors, j, scales)
+    # Wide totals outgrow the cache, unless the rows of one cluster come together.
+    by_cluster = len(scales) >= 64 and len(totals) * grid.rounders.nbytes > 2**19
+    order = (
+        labels[: len(points.rows)].astype(np.uint16).argsort(kind="stable") if by_cluster else _AS_THEY_COME
+    )
+    _add_rows(totals, points, order, labels, costs, anchors, scales, grid)
+
+
+@kernel
+def _add_rows(
+    totals: np.ndarray,
+    points: Points,
+    order: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    anchors: np.ndarray,
+    scales: np.ndarray,
+    grid: Grid,
+) -> None:
+    n_rows = len(points.rows)
+    for position in range(n_rows):
+        i, coming = position, position + look_ahead(points)
+        if order.size:
+            i, coming = order[i], order[min(coming, n_rows - 1)]
+        fetch(points, coming)
+        j = int64(labels[uint64(i)])
+        cost = costs[uint64(i)] if costs.size else squared_distance(points, i, anchors, j, scales)
         _deposit_row(totals, j, points, i, cost, 1, grid)
 
 
@@ -115,6 +150,7 @@ def move_rows(
 ) -> None:
     """Take the moved rows out of their old clusters and add them to their new ones."""
     for move in range(len(moves.rows)):
+        fetch(points, moves.rows[min(move + look_ahead(points), len(moves.rows) - 1)])
         i = int64(moves.rows[move])
         for sign in range(-1, 2, 2):
             j = int64(labels[uint64(i)] if sign > 0 else moves.origins[move])
@@ -137,7 +173,7 @@ def add_moments(
     n_vectors = scales.size // EXACT_LANES
     for i in range(len(points.rows)):
         weight = entry_or_one(points.weights, i)
-        for vector in range(n_vectors):
+        for vector in strides(0, n_vectors, 1):
             first = vector * EXACT_LANES
             offset = (features(points, i, first) - load(origin, first, EXACT_LANES)) * load(
                 scales, first, EXACT_LANES

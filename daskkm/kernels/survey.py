@@ -3,8 +3,9 @@
 import numpy as np
 from numba import uint64
 
-from daskkm.kernels.distance import Points, entry_or_one
+from daskkm.kernels.distance import Points, entry_or_one, fetch, look_ahead
 from daskkm.kernels.jit import kernel
+from daskkm.kernels.loops import strides
 from daskkm.kernels.lottery import scramble
 from daskkm.kernels.simd import (
     EXACT_LANES,
@@ -15,6 +16,7 @@ from daskkm.kernels.simd import (
     load_exact,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
     total,
@@ -40,10 +42,11 @@ def column_ranges(rows: np.ndarray) -> np.ndarray:
 def _widen(rows: np.ndarray, found: np.ndarray) -> None:
     n_rows, width = rows.shape
     for start in range(0, n_rows, 8):
-        for first in range(0, width, LANES):
+        for first in strides(0, width, LANES):
             least, greatest = load(found, first, LANES), load(found, width + first, LANES)
             finest, poison = load(found, 2 * width + first, LANES), load(found, 3 * width + first, LANES)
             for i in range(start, min(start + 8, n_rows)):
+                prefetch(rows, (i + 8) * width + first + 512)
                 values = load(rows, i * width + first, LANES)
                 least, greatest = minimum(values, least), maximum(values, greatest)
                 finest = minimum(if_less(0, absolute(values), absolute(values), np.inf), finest)
@@ -69,8 +72,9 @@ def lowest_bit(weights: np.ndarray) -> int:
 def inverse_lengths(points: Points, out: np.ndarray) -> None:
     n_features = points.rows.shape[1]
     for i in range(len(out)):
+        fetch(points, i + look_ahead(points))
         squares = splat(0.0, EXACT_LANES)
-        for first in range(0, n_features, EXACT_LANES):
+        for first in strides(0, n_features, EXACT_LANES):
             values = load_exact(points.rows, i * n_features + first, n_features - first)
             squares = squares + values * values
         out[i] = 1 / np.sqrt(total(squares))

@@ -84,7 +84,7 @@ def compare(job: Job, tools: dict[str, Tool], seeds: Sequence[int], warm_up: Job
 
 
 def inertia(rows: np.ndarray, centers: Any, cosine: bool = False) -> float:
-    """In plain NumPy: a centred matrix product picks each centre, and float64 differences give the distance."""
+    """In plain NumPy: a centred matrix product picks the centre, and float64 differences give the cost."""
     centers = np.array(centers, np.float64)
     if cosine:
         centers /= np.linalg.norm(centers, axis=1, keepdims=True)

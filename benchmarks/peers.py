@@ -166,7 +166,7 @@ def quality(data: Path | None = None, n_seeds: int = 10) -> None:
 
 
 def embeddings(data: Path | None = None, n_seeds: int = 1, cases: slice = slice(1)) -> None:
-    """Large k on wide vectors, against the specialists. Saves the figures for `python -m benchmarks.chart`."""
+    """Large k on wide vectors, against the specialists. Saves its figures for benchmarks.chart."""
     jobs = list(map(job_of, EMBEDDINGS[cases]))
     if not cases.start:
         words = [

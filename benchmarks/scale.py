@@ -38,7 +38,8 @@ class Run(NamedTuple):
     bits: bytes
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.passes} passes, {self.iterations} iterations, +{self.growth / 1e6:.0f} MB"
+        work = f"{self.passes} passes, {self.iterations} iterations"
+        return f"{self.seconds:.1f} s, {work}, +{self.growth / 1e6:.0f} MB"
 
 
 def _fit(case: Case, options: dict[str, Any]) -> Run:
@@ -192,7 +193,7 @@ def _seconds_per_iteration() -> list[float]:
             )
             gaps = np.diff(stamps)
             print(
-                f"{len(stamps)} iterations: first 50 {gaps[:50].mean() * 1e3:.1f} ms, last 50 {gaps[-50:].mean() * 1e3:.1f} ms"
+                f"{len(stamps)} iterations: first 50 {gaps[:50].mean():.4f} s, last {gaps[-50:].mean():.4f} s"
             )
             results.append(gaps.mean())
     return results

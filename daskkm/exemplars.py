@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +9,10 @@ import dask
 import numpy as np
 import pyarrow as pa
 
+from daskkm.data import arrow
 from daskkm.data.dataset import Dataset
-from daskkm.data.pieces import Block, Piece
-from daskkm.data.reader import ParquetPiece
+from daskkm.data.pieces import Piece
+from daskkm.data.provenance import numbered_blocks, source_columns
 from daskkm.data.tasks import Run, Span, block_rows, row_tasks, unique_name
 from daskkm.engine.executors import check_cluster
 from daskkm.model import Labeler, Model
@@ -54,7 +54,7 @@ def _shortlist(labeler: Labeler, k: int, n: int, n_rows: int, run: Run) -> Exemp
     best, to_beat = None, np.full(k, np.inf)
     for span, piece in run:
         offset = span.start
-        for block, positions in _numbered_blocks(span, piece, n_rows):
+        for block, positions in numbered_blocks(span, piece, n_rows):
             clusters, distances, outliers = span.apply(labeler, block.rows, piece, offset)
             offset += len(clusters)
             better = distances < to_beat[clusters]  # A missing row's distance is NaN.
@@ -62,7 +62,7 @@ def _shortlist(labeler: Labeler, k: int, n: int, n_rows: int, run: Run) -> Exemp
             if not len(chosen):
                 continue
             chosen = chosen[_nearest(clusters[chosen], distances[chosen], n)]
-            places = _places(span, piece, [positions[i] for i in chosen])
+            places = _places(span, piece, np.array([positions[i] for i in chosen]))
             kept = None if block.kept is None else block.kept.take(chosen)
             fresh = Exemplars(clusters[chosen], distances[chosen], block.rows[chosen], places, kept)
             best = _join(n, [fresh] if best is None else [best, fresh])
@@ -71,24 +71,9 @@ def _shortlist(labeler: Labeler, k: int, n: int, n_rows: int, run: Run) -> Exemp
     return best
 
 
-def _numbered_blocks(span: Span, piece: Piece, n_rows: int) -> Iterator[tuple[Block, range | np.ndarray]]:
-    if isinstance(piece, ParquetPiece):
-        yield from piece.numbered_blocks(span.start, span.end(piece), n_rows)
-        return
-    row = (span.first_row or 0) + span.start
-    for block in piece.blocks(span.start, span.end(piece), n_rows):
-        yield block, range(row, row + len(block.rows))
-        row += len(block.rows)
-
-
-def _places(span: Span, piece: Piece, positions: list[int]) -> pa.Table:
-    source: dict[str, str | int] = {}
-    if isinstance(piece, ParquetPiece):
-        source["source_file"] = piece.source.file.name.encode(errors="backslashreplace").decode()
-    elif span.first_row is None:
-        source["source_partition"] = span.number
-    columns = {name: pa.repeat(value, len(positions)) for name, value in source.items()}
-    return pa.table(columns | {"source_row": pa.array(positions, pa.int64())})
+def _places(span: Span, piece: Piece, positions: np.ndarray) -> pa.Table:
+    columns = source_columns(span, piece, positions)
+    return pa.table({name: arrow.plain(column) for name, column in columns.items()})
 
 
 def _merge(n: int, *parts: Exemplars | None) -> Exemplars | None:

@@ -49,11 +49,10 @@ def test_finds_the_true_k_among_unequal_clusters(n_features, k, criterion):
 
 @pytest.mark.parametrize("shape", ["normal", "uniform"])
 @pytest.mark.parametrize("n_features", [1, 2, 30])
-def test_says_when_there_is_no_structure(n_features, shape, request):
-    if (n_features, shape) == (1, "uniform"):
-        request.applymarker(pytest.mark.xfail(reason="The verdict depends on the seed here."))
+def test_says_when_there_is_no_structure(n_features, shape):
     rows = getattr(np.random.default_rng(0), shape)(size=(2000, n_features))
-    assert "no cluster structure" in select_k(rows, range(2, 9), random_state=0).notes[0]
+    for seed in range(3):
+        assert "no cluster structure" in select_k(rows, range(2, 9), random_state=seed).notes[0]
 
 
 @pytest.mark.parametrize(("ks", "advice"), [(range(2, 5), "above 4"), (range(4, 9), "below 4")])

@@ -88,7 +88,7 @@ def test_sorted_files_are_as_good_as_shuffled(tmp_path):
 def test_a_sample_too_large_for_the_driver_stays_in_the_shards(monkeypatch):
     rows = oracle.blobs(100_000, 8, 20, 0.5)
     usual = KMeans(20, random_state=0).fit(rows)
-    monkeypatch.setattr("daskkm.fitting.search.DRIVER_SAMPLE_VALUES", 2000)
+    monkeypatch.setattr("daskkm.fitting.effort.DRIVER_SAMPLE_VALUES", 2000)
     assert KMeans(20, random_state=0).fit(rows).inertia_ == pytest.approx(usual.inertia_, rel=1e-4)
 
 

@@ -19,8 +19,8 @@ from daskkm.data import arrow
 from daskkm.data.dataset import Dataset
 from daskkm.data.destination import Destination
 from daskkm.data.parquet import ParquetDataset
-from daskkm.data.pieces import Block, Piece
-from daskkm.data.reader import ParquetPiece
+from daskkm.data.pieces import Piece
+from daskkm.data.provenance import numbered_blocks, source_columns
 from daskkm.data.tasks import Run, Span, block_rows, row_tasks
 
 # Rows to (cluster as int32, -1 for a row left out; distance as float64; whether an outlier, or None).
@@ -129,7 +129,7 @@ class _PartWriter:
 
     def _tables(self, span: Span, piece: Piece) -> Iterator[pa.Table]:
         offset = span.start
-        for block, source in self._sourced_blocks(span, piece):
+        for block, positions in numbered_blocks(span, piece, self.block_rows):
             cluster, distance, outlier = span.apply(self.labeler, block.rows, piece, offset)
             offset += len(cluster)
             valid = None if cluster.min() >= 0 else cluster >= 0
@@ -137,22 +137,8 @@ class _PartWriter:
             if self.flag_outliers:
                 columns.append(arrow.from_numpy(np.zeros(len(cluster), bool) if outlier is None else outlier))
             kept = [] if block.kept is None else block.kept.columns
+            source = source_columns(span, piece, positions).values()
             yield pa.Table.from_arrays([*kept, *columns, *source], schema=self.schema)
-
-    def _sourced_blocks(self, span: Span, piece: Piece) -> Iterator[tuple[Block, list[pa.Array]]]:
-        """Each block, with the columns that say where its rows come from."""
-        if isinstance(piece, ParquetPiece):
-            name = arrow.from_text(piece.source.file.name)
-            for block, positions in piece.numbered_blocks(span.start, span.end(piece), self.block_rows):
-                zeros = arrow.from_numpy(np.zeros(len(positions), np.int32))
-                yield block, [pa.DictionaryArray.from_arrays(zeros, name, safe=False), _int64(positions)]
-            return
-        row = (span.first_row or 0) + span.start
-        for block in piece.blocks(span.start, span.end(piece), self.block_rows):
-            n_rows = len(block.rows)
-            partition = [_int64(np.full(n_rows, span.number))] if span.first_row is None else []
-            yield block, [*partition, _int64(range(row, row + n_rows))]
-            row += n_rows
 
 
 def _schema(dataset: Dataset, flag_outliers: bool) -> pa.Schema:
@@ -190,8 +176,3 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
             pending, n_rows, n_bytes = [], 0, 0
     if pending:
         yield pa.concat_tables(pending)
-
-
-def _int64(values: range | np.ndarray) -> pa.Array:
-    array = np.arange(values.start, values.stop) if isinstance(values, range) else values
-    return arrow.from_numpy(array.astype(np.int64, copy=False))

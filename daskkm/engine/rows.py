@@ -32,12 +32,10 @@ _sample_names = count()
 
 
 class Tally(NamedTuple):
-    """Per cluster: rows, the weighted sums of their squared and plain distances, and their weight."""
+    """Per cluster."""
 
     sizes: np.ndarray
-    squares: np.ndarray
-    distances: np.ndarray
-    weights: np.ndarray
+    squares: np.ndarray  # the weighted sum of squared distances to the centre
 
 
 @dataclass
@@ -136,18 +134,11 @@ class Rows:
             self.reduce("label", partial(_labels, self.space.pack(centers, ranks=ranks)), operator.add)
         )
 
-    def tally(self, rivals: Sequence[np.ndarray], with_distances: bool = False) -> list[Tally]:
+    def tally(self, rivals: Sequence[np.ndarray]) -> list[Tally]:
         """Measure several sets of centres in one pass, which adds nothing to the cache."""
-        step = partial(_tally, [self.space.pack(centers) for centers in rivals], with_distances)
-        totals = self.reduce("assign", step, operator.add)
-        sums = np.array([[total_cost(limbs) for limbs in layer] for layer in totals])
-        if not totals[2].any():
-            sums[2] = totals[0, :, COUNT]
-        cuts = np.cumsum([len(centers) for centers in rivals])[:-1]
-        return [
-            Tally(*parts)
-            for parts in zip(*(np.split(a, cuts) for a in (totals[0, :, COUNT], *sums)), strict=True)
-        ]
+        totals = self.reduce("assign", partial(_tally, list(map(self.space.pack, rivals))), operator.add)
+        parts = np.split(totals, np.cumsum([len(centers) for centers in rivals])[:-1])
+        return [Tally(part[:, COUNT], np.array(list(map(total_cost, part)))) for part in parts]
 
     def moments(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and standard deviation. They are accurate if `origin` is a typical row."""
@@ -201,17 +192,12 @@ def _labels(panels: Panels, shard: Shard) -> list[np.ndarray]:
     return [panels.ranks.astype(np.int32).take(part) for part in labels]
 
 
-def _tally(rivals: list[Panels], with_distances: bool, shard: Shard) -> np.ndarray:
+def _tally(rivals: list[Panels], shard: Shard) -> np.ndarray:
     ends = np.cumsum([len(panels.centers) for panels in rivals])
-    totals = np.zeros((3, ends[-1], SUMS), np.int64)
+    totals = np.zeros((ends[-1], SUMS), np.int64)
     for batch in shard.once():
         for panels, first in zip(rivals, [0, *ends], strict=False):
-            labels, squares = shard.space.nearest(batch.points, panels)
-            add_costs(totals[0, first:], labels, squares, batch.points.weights)
-            if with_distances:
-                add_costs(totals[1, first:], labels, np.sqrt(squares), batch.points.weights)
-            if batch.points.weights.size:
-                add_costs(totals[2, first:], labels, np.ones(batch.n_rows), batch.points.weights)
+            add_costs(totals[first:], *shard.space.nearest(batch.points, panels), batch.points.weights)
     return totals
 
 

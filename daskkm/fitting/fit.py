@@ -13,10 +13,11 @@ import numpy as np
 from daskkm.data.dataset import Dataset
 from daskkm.engine.rows import Rows
 from daskkm.fitting import starts
+from daskkm.fitting.effort import Effort
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
 from daskkm.fitting.preparation import Prepared, profile_size
-from daskkm.fitting.search import Effort, search
+from daskkm.fitting.search import search
 from daskkm.model import Model, Step
 from daskkm.settings import Settings
 from daskkm.space import Space
@@ -111,6 +112,9 @@ class Fitter(NamedTuple):
         finally:
             journal.save()
 
+    def effort(self, k: int) -> Effort:
+        return Effort(k, self.dataset.n_features, self.prepared.rows.survey.n_weighty, self.settings.tol)
+
     def restart(self, number: int) -> Solution:
         self.observer.phase("Finding a start")
         start = self.journal.once("start", _Start, lambda: _Start(self._start(number)))
@@ -169,9 +173,7 @@ class Fitter(NamedTuple):
         if init == "diagonal":
             return starts.diagonal(rows.survey, k, rows.space)
         if init == "auto":
-            return search(
-                self.prepared, Effort(k, self.dataset.n_features, self.settings.tol), generator, self.journal
-            )
+            return search(self.prepared, self.effort(k), generator, self.journal)
         choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
         return choose(self.prepared.sample, k, rows.space, generator)
 
@@ -180,7 +182,7 @@ def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
     """How many rows the start needs on the driver."""
     init = settings.described()["init"]
     if init == "auto":
-        return Effort(settings.n_clusters, n_features, settings.tol).driver_sample(n_rows)
+        return Effort(settings.n_clusters, n_features, n_rows, settings.tol).driver_sample
     return 0 if init in ("array", "diagonal") else starts.plain_sample_size(settings.n_clusters, n_features)
 
 

@@ -21,25 +21,42 @@ class Score(NamedTuple):
     silhouette: float  # higher is better
     smallest_cluster: int  # rows
 
-    @classmethod
-    def of(cls, centers: np.ndarray, tally: Tally, total: float, silhouette: float, space: Space) -> "Score":
-        """`total` is the rows' sum of squares about their mean."""
+
+def scores_of(
+    space: Space,
+    sample: Points,
+    few: Points,
+    total: float,
+    rivals: Sequence[np.ndarray],
+    tallies: Sequence[Tally],
+) -> list[Score]:
+    """The tallies and `total`, the sum of squares about the mean, are of all rows. The rest is estimated."""
+    scores = []
+    for centers, tally, silhouette in zip(rivals, tallies, _silhouettes(few, rivals, space), strict=True):
         k, within = len(centers), float(tally.squares.sum())
-        filled = tally.weights > 0
         between = max(total - within, 0.0)
         ratio = between * (int(tally.sizes.sum()) - k) / (within * (k - 1)) if within and k > 1 else np.inf
-        return cls(
-            k,
-            within * space.cost_per_square,
-            between / total if total else 0.0,
-            ratio if k > 1 else np.nan,
-            _davies_bouldin(centers[filled], tally.distances[filled] / tally.weights[filled], space),
-            silhouette,
-            int(tally.sizes.min()),
+        scores.append(
+            Score(
+                k,
+                inertia=within * space.cost_per_square,
+                variance_explained=between / total if total else 0.0,
+                calinski_harabasz=ratio if k > 1 else np.nan,
+                davies_bouldin=_davies_bouldin(sample, centers, space),
+                silhouette=silhouette,
+                smallest_cluster=int(tally.sizes.min()),
+            )
         )
+    return scores
 
 
-def _davies_bouldin(centers: np.ndarray, radii: np.ndarray, space: Space) -> float:
+def _davies_bouldin(points: Points, centers: np.ndarray, space: Space) -> float:
+    labels, squares = space.nearest(points, space.pack(centers))
+    weights = points.weights if points.weights.size else np.ones(len(labels))
+    masses, lengths = (
+        np.bincount(labels, values, len(centers)) for values in (weights, weights * squares**0.5)
+    )
+    centers, radii = centers[masses > 0], lengths[masses > 0] / masses[masses > 0]
     if len(centers) < 2:
         return np.nan
     worst = []
@@ -51,7 +68,7 @@ def _davies_bouldin(centers: np.ndarray, radii: np.ndarray, space: Space) -> flo
     return float(np.mean(worst))
 
 
-def silhouettes(points: Points, rivals: Sequence[np.ndarray], space: Space) -> list[float]:
+def _silhouettes(points: Points, rivals: Sequence[np.ndarray], space: Space) -> list[float]:
     """The mean silhouette of the points under each set of centres. All sets share each slab of distances."""
     n_rows = len(points.rows)
     weights = points.weights.copy() if points.weights.size else np.ones(n_rows)

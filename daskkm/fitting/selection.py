@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.data.dataset import Dataset
-from daskkm.engine.rows import Rows
+from daskkm.engine.rows import Rows, Tally
+from daskkm.fitting.effort import Effort
 from daskkm.fitting.fit import Fitter, Observer
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
-from daskkm.fitting.scores import Score, silhouettes
-from daskkm.fitting.search import Effort, refine, sketch
+from daskkm.fitting.scores import Score, scores_of
+from daskkm.fitting.search import refine, sketch
 from daskkm.fitting.starts import kmeans_plus_plus, plain_sample_size
+from daskkm.fitting.swaps import Swaps
 from daskkm.kernels.distance import Points
 from daskkm.model import Model
 from daskkm.settings import CRITERIA, Settings, check_count
@@ -43,7 +45,7 @@ def choose_k(
     settings = replace(settings, n_clusters=ks[-1])
 
     def size(n_rows: int) -> int:
-        largest = Effort(ks[-1], dataset.n_features, settings.tol).driver_sample(n_rows)
+        largest = Effort(ks[-1], dataset.n_features, n_rows, settings.tol).driver_sample
         return max(largest, plain_sample_size(ks[-1], dataset.n_features))
 
     with Fitter.open(dataset, settings, size, observer) as fitter:
@@ -54,17 +56,20 @@ def choose_k(
         rivals = [solution.centers for solution in solutions]
 
         observer.phase("Measuring every k")
-        few = fitter.prepared.subsample(_SILHOUETTE_ROWS)
-        score = partial(_scores, rows, few, _total_squares(rows, rivals[0]))
-        scores = score(rivals)
+        sample = fitter.prepared.sample
+        few = fitter.prepared.subsample(_SILHOUETTE_ROWS if is_whole else _SILHOUETTE_ROWS // 2)
+        score = partial(scores_of, rows.space, sample, few, _total_squares(rows, solutions[0]))
+        scores = score(rivals, rows.tally(rivals))
         best = _best(scores, criterion)
 
         start = rivals[best]
         if not is_whole:
-            effort = Effort(ks[best], dataset.n_features, settings.tol)
+            effort = fitter.effort(ks[best])
             start = refine(fitter.prepared, solutions[best], effort, generator, fitter.journal)
         model = fitter.model(fitter.finish(start))
-        scores[best] = score([model.centers])[0]
+        scores[best] = score(
+            [model.centers], [Tally(model.sizes, model.inertias / rows.space.cost_per_square)]
+        )[0]
         notes = _doubts(ks, best, _has_structure(few, rivals, best, rows.space, generator))
         name = criterion if isinstance(criterion, str) else getattr(criterion, "__name__", "custom")
         return Choice(scores, ks[best], name, model, notes)
@@ -90,27 +95,18 @@ def _checked(ks: Iterable[int], criterion: Criterion, settings: Settings) -> lis
 def _fit_sample(fitter: Fitter, k: int, tol: float) -> Solution:
     fitter.observer.phase(f"Fitting k = {k}")
     prepared, journal = fitter.prepared, fitter.journal
-    effort = Effort(k, fitter.dataset.n_features, fitter.settings.tol)
+    effort = fitter.effort(k)
     with journal.stage(f"k {k}"):
         start = sketch(prepared, effort, np.random.default_rng([fitter.seed, k]), journal).centers
     sample = Rows.on_driver(prepared.sample, prepared.rows.space, k)
     return lloyd(sample, start, tol, fitter.settings.max_iter, Journal())
 
 
-def _total_squares(rows: Rows, near: np.ndarray) -> float:
+def _total_squares(rows: Rows, rough: Solution) -> float:
     """The rows' weighted sum of squares about their mean."""
-    whole = lloyd(rows, near[:1], 0, 1, Journal())
-    # Under cosine the centre is the mean scaled to unit length, which is a little further from the rows.
+    guess = (rough.means * rough.weights[:, None]).sum(axis=0, keepdims=True) / rough.weights.sum()
+    whole = lloyd(rows, guess, 0, 0, Journal())
     return whole.inertia - float(whole.weights[0] * rows.space.squared_moves(whole.centers, whole.means)[0])
-
-
-def _scores(rows: Rows, few: Points, total: float, rivals: list[np.ndarray]) -> list[Score]:
-    measures = zip(
-        rivals, rows.tally(rivals, with_distances=True), silhouettes(few, rivals, rows.space), strict=True
-    )
-    return [
-        Score.of(centers, tally, total, silhouette, rows.space) for centers, tally, silhouette in measures
-    ]
 
 
 def _best(scores: list[Score], criterion: Criterion) -> int:
@@ -139,8 +135,9 @@ def _has_structure(
         points = Points.of(cloud)
         if isinstance(start, int):
             start = kmeans_plus_plus(points, start, flat, generator)
+        swaps = Swaps(Rows.on_driver(points, flat, len(start)), 1e-4, 0, Journal())
         return (
-            lloyd(Rows.on_driver(points, flat, len(start)), start, 1e-3, 20, Journal()).inertia
+            swaps.breathe(start, len(start) // 2, most_breaths=4, patience=2).inertia
             / cloud.var(axis=0).sum()
         )
 

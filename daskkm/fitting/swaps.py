@@ -14,88 +14,84 @@ from daskkm.engine.batches import Lottery
 from daskkm.engine.rows import Rows
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
-from daskkm.kernels.distance import Points, padded
-from daskkm.kernels.seeding import merge_cheapest
+from daskkm.kernels.merging import ward_merges
 from daskkm.space import Space
 
+_SETTLING = 3  # iterations for centres that are about to be added to or merged
+_CONVERGING = 20
 _FAR_OUT = 9.0  # times its cluster's mean squared distance: such a row may be part of a group of its own
-_SPLIT = 0.05
+_LEAN = 0.05  # of the way from a cluster's mean to one of its rows
 
 
-class Schedule(NamedTuple):
-    depth: int  # centres added in the first breath
-    patience: int  # breaths in vain before giving up
-    most_breaths: int
+class Swaps(NamedTuple):
+    """Improves centres on one sample."""
+
+    rows: Rows
     tol: float
-    settle: int  # iterations with the extra centres
-    max_iter: int  # and without them
-    gain: float
+    seed: int
+    journal: Journal
 
-
-def grow(
-    rows: Rows, centers: np.ndarray, k: int, factor: float, n_iter: int, seed: int, journal: Journal
-) -> np.ndarray:
-    """Split clusters until there are k."""
-    while len(centers) < k:
-        now = journal.once(
-            f"grow {len(centers)}", Solution, partial(lloyd, rows, centers, 0, n_iter, journal)
+    def settle(self, name: str, centers: np.ndarray, max_iter: int = _CONVERGING) -> Solution:
+        return self.journal.once(
+            name, Solution, partial(lloyd, self.rows, centers, self.tol, max_iter, self.journal)
         )
-        steps = math.ceil(math.log(k / len(centers), factor) - 1e-9)
-        count = max(1, round(len(centers) * (k / len(centers)) ** (1 / steps)) - len(centers))
-        added = (
-            _newcomers(rows, now, count, seed + len(centers))
-            if now.inertia
-            else now.centers[np.zeros(k - len(centers), int)]
-        )
-        centers = rows.space.as_centers(np.vstack([now.means, added]))
-    return centers
 
+    def grow(self, centers: np.ndarray, k: int) -> np.ndarray:
+        """Split clusters in rounds, at most doubling their number in each, until there are k."""
+        while (now := len(centers)) < k:
+            n_rounds = math.ceil(math.log2(k / now))
+            count = math.ceil(now * (k / now) ** (1 / n_rounds) - 1e-6) - now
+            centers = self._widened(self.settle(f"grow {now}", centers, 2), count, -now)
+        return centers
 
-def breathe(rows: Rows, start: np.ndarray, schedule: Schedule, seed: int, journal: Journal) -> Solution:
-    """Lloyd's solution from `start`, improved by swaps for as long as they pay."""
-
-    def settle(name: str, centers: np.ndarray, max_iter: int) -> Solution:
-        return journal.once(name, Solution, lambda: lloyd(rows, centers, schedule.tol, max_iter, journal))
-
-    k = len(start)
-    best = settle("start", start, schedule.max_iter)
-    failures = 0
-    for breath in range(schedule.most_breaths):
-        depth = max(1, min(schedule.depth >> failures // 2, rows.survey.n_weighty - k))
-        if failures >= schedule.patience or best.inertia == 0 or k == 1:
-            break
-
-        def one_breath(best: Solution = best, depth: int = depth, breath: int = breath) -> Solution:
-            wider = settle(
-                "in", np.vstack([best.means, _newcomers(rows, best, depth, seed + breath)]), schedule.settle
+    def breathe(self, start: np.ndarray, depth: int, most_breaths: int, patience: int) -> Solution:
+        """Lloyd's solution from `start`, improved while breaths pay. Each failure halves their depth."""
+        if not most_breaths:
+            return self.settle("start", start)
+        best, failures = self.settle("start", start, _SETTLING), 0
+        spare_rows = self.rows.survey.n_weighty - len(start)
+        for breath in range(most_breaths):
+            if failures == patience or best.inertia == 0 or len(start) == 1:
+                break
+            count = min(max(depth >> failures, 3), spare_rows)
+            trial = self.journal.once(
+                f"breath {breath}", Solution, partial(self._breath, best, count, breath)
             )
-            return settle("out", merged(wider, k, rows.space), schedule.max_iter)
+            failures += trial.inertia > best.inertia * (1 - self.tol)
+            best = min(best, trial, key=lambda solution: solution.inertia)
+        return best
 
-        trial = journal.once(f"breath {breath}", Solution, one_breath)
-        failures += trial.inertia > best.inertia * (1 - schedule.gain * schedule.tol)
-        best = min(best, trial, key=lambda solution: solution.inertia)
-    return best
+    def _breath(self, best: Solution, count: int, number: int) -> Solution:
+        wider = self.settle("in", self._widened(best, count, number), _SETTLING)
+        return self.settle("out", merged(wider, len(best.centers), self.rows.space))
 
-
-def _newcomers(rows: Rows, solution: Solution, count: int, seed: int) -> np.ndarray:
-    """About `count` new centres, near rows that are drawn by their share of the inertia."""
-    space = rows.space
-    panels = space.pack(solution.centers)
-    drawn = rows.draw(Lottery(seed, per_cost=(2 * count + 4) / solution.inertia, panels=panels))
-    drawn = drawn.take(np.random.default_rng(seed).permutation(len(drawn.rows))[:count])
-    labels, squares = space.nearest(drawn, panels)
-    # A typical row would keep few others, so the new centre only leans its way and splits the cluster.
-    is_far = squares * solution.weights[labels] > _FAR_OUT * solution.inertias[labels]
-    own = solution.means[labels]
-    return own + np.where(is_far, 1, _SPLIT)[:, None] * (space.as_centers(drawn.rows) - own)
+    def _widened(self, solution: Solution, count: int, number: int) -> np.ndarray:
+        """The means, and up to `count` new centres near rows drawn by their share of the inertia."""
+        space, seed = self.rows.space, self.seed + number % 2**32
+        if solution.inertia == 0:
+            return solution.centers[np.arange(len(solution.centers) + count) % len(solution.centers)]
+        panels = space.pack(solution.centers, ranks=solution.ranks)
+        drawn = self.rows.draw(Lottery(seed, per_cost=(1.25 * count + 12) / solution.inertia, panels=panels))
+        drawn = drawn.take(np.random.default_rng(seed).permutation(len(drawn.rows))[:count])
+        labels, squares = space.nearest(drawn, panels)
+        # A centre on a typical row would win few others, so it only leans that way and splits the cluster.
+        is_far = squares * solution.weights[labels] > _FAR_OUT * solution.inertias[labels]
+        means = space.as_centers(solution.means)
+        added = space.as_centers(drawn.rows)
+        added[~is_far] = means[labels[~is_far]] * (1 - _LEAN) + added[~is_far] * _LEAN
+        return np.vstack([means, space.as_centers(added)])
 
 
 def merged(solution: Solution, k: int, space: Space) -> np.ndarray:
     """The k centres that are left after dropping empty clusters and merging the cheapest pairs."""
     filled = np.argsort(solution.weights == 0, kind="stable")[: max(k, np.count_nonzero(solution.weights))]
-    means, weights = padded(solution.means[filled]), solution.weights[filled]
+    means, weights = solution.means[filled], solution.weights[filled]
     if len(filled) > k:
-        buffers = np.empty(len(means), np.int64), np.empty(len(means))
-        merge_cheapest(Points.of(means), means, weights, padded(space.scales), len(means) - k, *buffers)
-        means = means[weights > 0]
-    return space.as_centers(means[:, : len(space.scales)])
+        offsets = (means - means[weights.argmax()]) * space.scales
+        homes = ward_merges(offsets / (np.median(np.abs(offsets).max(axis=1)) or 1), weights, len(means) - k)
+        totals = np.bincount(homes, weights, len(means))
+        absorbed = np.flatnonzero(totals == 0)
+        into = homes[absorbed]
+        np.add.at(means, into, (means[absorbed] - means[into]) * (weights[absorbed] / totals[into])[:, None])
+        means = means[totals > 0]
+    return space.as_centers(means)

@@ -51,14 +51,14 @@ class Points(NamedTuple):
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros that start on a cache line: a vector that straddles two is far slower to load and store."""
-    spare = np.zeros(math.prod(shape) + 16, dtype)
+    spare: np.ndarray = np.zeros(math.prod(shape) + 16, dtype)
     start = _to_boundary(spare.view(np.uint8)) // spare.itemsize
     return spare[start : start + len(spare) - 16].reshape(shape)
 
 
 @kernel
 def _to_boundary(memory: np.ndarray) -> int:
-    return -int64(memory.ctypes.data) % 64
+    return int(-int64(memory.ctypes.data) % 64)
 
 
 def padded(values: np.ndarray) -> np.ndarray:
@@ -86,6 +86,7 @@ def fetch(points: Points, i: int) -> None:
     n_features = points.rows.shape[1]
     for first in strides(0, n_features, 64 // points.rows.itemsize):
         prefetch(points.rows, int64(i) * n_features + first)
+    prefetch(points.rows, (int64(i) + 1) * n_features - 1)  # Rows rarely start on a cache line.
 
 
 @helper

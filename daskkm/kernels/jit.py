@@ -13,6 +13,7 @@ _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file_
 
 # Kernels never allocate. Without reference counts, passing an array to a helper costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,9 +27,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined into them."""
-    return njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+    return njit(forceinline=True, **_INTERNAL)(function)
 
 
 def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop that only kernels call. It stays a function, so it has the registers to itself."""
-    return njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
+    return njit(**_INTERNAL)(function)

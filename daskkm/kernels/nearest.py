@@ -84,7 +84,7 @@ def _stage_batch(points: Points, panels: Panels, work: Workspace, count: int, co
 def _admit_in_doubt(
     points: Points, suspects: np.ndarray, taken: int, panels: Panels, bounds: Bounds, work: Workspace
 ) -> tuple[int, int]:
-    """Fill the slots with suspects that stay in doubt once their upper bound is tight, which is cheap to make."""
+    """Tighten each suspect's upper bound, which is cheap, and fill the slots with those still in doubt."""
     count = 0
     while count < len(work.row) and taken < len(suspects):
         i, slot = suspects[uint64(taken)], uint64(count)

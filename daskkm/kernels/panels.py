@@ -56,20 +56,25 @@ def arrange(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """An order of the centres that puts neighbours in the same group. It bears on speed alone."""
     size = group_size(*centers.shape)
 
+    if len(centers) <= size:
+        return np.arange(len(centers))
+    spread = (centers - centers[0]) * scales
+    spread = (spread / (np.abs(spread).max() or 1.0)).astype(np.float32)
+
     def bisect(members: np.ndarray) -> list[np.ndarray]:
         if len(members) <= size:
             return [members]
-        offsets = centers[members] * scales
+        offsets = spread[members]
         offsets -= offsets.mean(axis=0)
         axis = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-        for _ in range(3):  # power iteration towards the main axis; einsum wakes no BLAS threads
+        for _ in range(2):  # power iteration towards the main axis; einsum wakes no BLAS threads
             heights = np.einsum("ij,j->i", offsets, axis / (np.abs(axis).max() or 1.0))
             axis = np.einsum("i,ij->j", heights, offsets)
         members = members[heights.argsort()]
         half = -(-len(members) // size) // 2 * size
         return bisect(members[:half]) + bisect(members[half:])
 
-    return np.concatenate(bisect(np.arange(len(centers), dtype=np.int32)))
+    return np.concatenate(bisect(np.arange(len(centers))))
 
 
 def pack(

@@ -1,8 +1,8 @@
-"""The sequential, k × d-sized parts of finding a start: greedy k-means++ and Ward's merges."""
+"""Greedy k-means++."""
 
 import numpy as np
 
-from daskkm.kernels.distance import Points, entry_or_one, squared_distance
+from daskkm.kernels.distance import Points, entry_or_one
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.simd import EXACT_LANES, load, minimum, multiply_add, splat, store
 
@@ -73,52 +73,3 @@ def _pick_seeds(
             costs[i] = trial_costs[i, best]
             running += costs[i] * entry_or_one(points.weights, i)
             cumulative[i] = running
-
-
-@helper
-def _find_partner(
-    j: int, view: Points, means: np.ndarray, weights: np.ndarray, scales: np.ndarray
-) -> tuple[int, float]:
-    partner, least = j, np.inf
-    for other in range(len(means)):
-        if other != j and weights[other] > 0:
-            cost = squared_distance(view, j, means, other, scales) / (1 / weights[j] + 1 / weights[other])
-            if cost < least:
-                partner, least = other, cost
-    return partner, least
-
-
-@kernel
-def merge_cheapest(
-    view: Points,
-    means: np.ndarray,
-    weights: np.ndarray,
-    scales: np.ndarray,
-    n_merges: int,
-    partners: np.ndarray,
-    costs: np.ndarray,
-) -> None:
-    """Again and again, merge the two clusters whose union adds the least inertia (Ward's criterion).
-
-    Works in place on the padded `means`, which `view` also shows. A cluster that is absorbed gets weight 0.
-    """
-    # Merging never brings a cluster's cheapest partner closer, so a stale cost is a lower bound, and a
-    # partner need be looked for only when its cluster comes up as the cheapest.
-    for j in range(len(means)):
-        partners[j], costs[j] = -1, 0.0
-    while n_merges > 0:
-        j = 0
-        for other in range(len(means)):
-            j = other if costs[other] < costs[j] else j
-        partner = partners[j]
-        if partner < 0:
-            partners[j], costs[j] = _find_partner(j, view, means, weights, scales)
-            continue
-        weights[j] += weights[partner]
-        for f in range(scales.size):
-            means[j, f] += (means[partner, f] - means[j, f]) * (weights[partner] / weights[j])
-        weights[partner], costs[partner] = 0.0, np.inf
-        for other in range(len(means)):
-            if partners[other] == j or partners[other] == partner:
-                partners[other] = -1
-        n_merges -= 1

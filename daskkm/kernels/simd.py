@@ -244,6 +244,17 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Typed:
 
 
 @intrinsic
+def load_stack(_: Any, array: Any, index: Any) -> Typed:
+    vector = Vector(array.dtype, LANES, STACK)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = context.get_value_type(vector).as_pointer()
+        return builder.load(builder.bitcast(_address(context, builder, array, *args), pointer), align=1)
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
 def load_exact(_: Any, array: Any, index: Any, count: Any) -> Typed:
     """Up to EXACT_LANES floats, widened to float64. Lanes from `count` on are zero and touch no memory."""
     vector = Vector(types.float64, EXACT_LANES)

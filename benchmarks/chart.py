@@ -1,4 +1,4 @@
-"""Draws time against inertia from the last run of the embeddings suites: python -m benchmarks.chart OUT.png"""
+"""Draws time against inertia from the last embeddings suites: python -m benchmarks.chart OUT.png"""
 
 import json
 import sys

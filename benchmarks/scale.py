@@ -79,9 +79,12 @@ def memory() -> None:
     tight = {}
     for case in [TENTH, LARGE, *HUGE_GROUPS]:
         print(f"\n## {case}, {pq.read_metadata(case.path).num_row_groups} row groups", flush=True)
-        ample = in_process(_fit_warm, case, {"memory_limit": "16GB"})
+        with case.path.open("rb") as file:  # Every run starts with the file in the page cache.
+            while file.read(2**24):
+                pass
         tight[case] = in_process(_fit_warm, case, {"memory_limit": LIMIT})
         workers, survived, peak = in_process(_fit_on_small_workers, case)
+        ample = in_process(_fit_warm, case, {"memory_limit": "16GB"})
         print(
             f"ample:   {ample}\n512 MB:  {tight[case]}\nworkers: {workers}, worker peak {peak / 1e6:.0f} MB"
         )

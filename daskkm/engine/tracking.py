@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.engine.batches import Batch
+from daskkm.engine.border import Border, Segment
 from daskkm.engine.shards import Shard
-from daskkm.kernels.bounds import DOWN, RUN, Bounds, Drift, Moves, loosen
-from daskkm.kernels.distance import ABSENT, Points
+from daskkm.kernels.bounds import RUN, Drift, Moves, loosen
+from daskkm.kernels.distance import ABSENT
 from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Panels
 from daskkm.kernels.scan import Workspace
@@ -29,75 +30,26 @@ class Request(NamedTuple):
     grid: Grid
 
 
-class Segment(NamedTuple):
-    points: Points
-    bounds: Bounds
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.points.rows)
-
-    @property
-    def nbytes(self) -> int:
-        return self.points.nbytes + self.bounds.nbytes
-
-    def gaps(self) -> np.ndarray:
-        """How much further than its own centre every other centre is from each row, at least."""
-        return (self.bounds.lower.min(axis=0) * DOWN - self.bounds.upper)[: self.n_rows]
-
-    def within(self, margin: float) -> "Segment":
-        indices = np.flatnonzero(~(self.gaps() > margin))
-        return Segment(self.points.take(indices), Bounds.joined([(self.bounds, indices)]))
-
-
-class Border:
-    """Collects the rows with the smallest gaps, as many as there is room for."""
-
-    def __init__(self, room: int, block_rows: int) -> None:
-        self.segments: list[Segment] = []
-        self.margin = np.inf  # every row that was left out has a larger gap
-        self._room, self._block_rows = room, block_rows
-
-    def offer(self, segment: Segment) -> None:
-        self._append(segment if self.margin == np.inf else segment.within(self.margin))
-        while self.segments and sum(segment.nbytes for segment in self.segments) > self._room:
-            gaps = np.concatenate([s.gaps()[:: 1 + s.n_rows // 256] for s in self.segments])
-            # Strictly below the cut, so that rows with equal gaps cannot fill the room for good.
-            self.margin = np.nextafter(np.sort(gaps)[len(gaps) * 4 // 5], -np.inf)
-            waiting, self.segments = self.segments[::-1], []
-            while waiting and self.margin > 0:
-                self._append(waiting.pop().within(self.margin))
-            self.margin = self.margin if self.margin > 0 else -np.inf
-
-    def _append(self, segment: Segment) -> None:
-        if not segment.n_rows or self.margin < 0:
-            return
-        if self.segments and 4 * (self.segments[-1].n_rows + segment.n_rows) <= self._block_rows:
-            pair = [self.segments.pop(), segment]
-            bounds = Bounds.joined([(part.bounds, np.arange(part.n_rows)) for part in pair])
-            segment = Segment(Points.joined([part.points for part in pair]), bounds)
-        self.segments.append(segment)
-
-
 class Tracker:
     def __init__(self, shard: Shard, request: Request) -> None:
         """Scan every row."""
         self.request = request
         self.totals = request.grid.zeros(len(request.anchors))
         self._scanned_at = request.panels.centers
-        border = Border(shard.plan.room, shard.plan.block_rows)
-        segments: list[Segment] = []
+        self.segments: list[Segment] = []
+        border = None
         for batch in shard.batches():
-            segment = Segment(batch.points, scan(batch.points, request.panels))
-            self._add(segment)
+            self.segments.append(Segment(batch.points, scan(batch.points, request.panels)))
+            self._add(self.segments[-1])
             if shard.too_large:
-                for waiting in [*segments, segment]:
-                    border.offer(waiting)
-                segments = []
-            else:
-                segments.append(segment)
-        self.segments, self.margin = segments or border.segments, border.margin
-        self.nbytes = sum(s.nbytes if shard.too_large else s.bounds.nbytes for s in self.segments)
+                # Rows that seemed to fit until now are let go one batch at a time.
+                border = border or Border(self.segments[0], shard.plan.room)
+                while self.segments:
+                    border.offer(self.segments.pop())
+        self.margin = border.margin if border else np.inf
+        self.nbytes = border.nbytes if border else sum(segment.bounds.nbytes for segment in self.segments)
+        if border:
+            self.segments = [border.segment()]
         self._work = Workspace.of(len(shard.space.scales))
 
     def can_follow(self, request: Request) -> bool:

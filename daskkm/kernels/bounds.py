@@ -1,6 +1,5 @@
 """Distance bounds that prove, for most rows, that a small move of the centres cannot change their label."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,16 +39,6 @@ class Bounds(NamedTuple):
         return cls(
             np.zeros(size, np.uint32), np.zeros(size, np.float32), np.zeros((n_groups, size), np.float32)
         )
-
-    @classmethod
-    def joined(cls, parts: Sequence[tuple["Bounds", np.ndarray]]) -> "Bounds":
-        """Of the rows that each part's indices pick."""
-        n_rows = sum(len(indices) for _, indices in parts)
-        result = cls.blank(n_rows, len(parts[0][0].lower))
-        for field, target in enumerate(result):
-            picked = [bounds[field].take(indices, axis=-1) for bounds, indices in parts]
-            np.concatenate(picked, axis=-1, out=target[..., :n_rows])
-        return result
 
     @property
     def nbytes(self) -> int:
@@ -93,7 +82,7 @@ def loosen(bounds: Bounds, n_rows: int, drift: Drift, scratch: np.ndarray, suspe
     """Widen the bounds by the drift. List and count the rows whose label they no longer prove."""
     n_groups, size = bounds.lower.shape
     count = uint64(0)
-    for start in range(0, size, RUN):
+    for start in range(0, n_rows, RUN):
         length = min(RUN, size - start)
         for i in range(length):
             scratch[i] = drift.by_center[bounds.labels[uint64(start + i)]]

@@ -26,14 +26,23 @@ def _label_with_daskkm(path: Path, centers: np.ndarray, folder: str) -> float:
     return best_of(4, lambda: model.write_labels(path, f"{folder}/ours", overwrite=True))
 
 
-def _label_with_sklearn(path: Path, centers: np.ndarray, folder: str) -> float:
-    """It writes labels alone, where daskkm also writes each row's distance and source."""
+def _label_with_sklearn(path: Path, centers: np.ndarray, folder: str, same_columns: bool) -> float:
+    """It writes labels alone or, like daskkm, with each row's distance and source."""
     from sklearn.cluster import KMeans
 
     model = KMeans(len(centers), init=centers, n_init=1).fit(centers)
-    return best_of(
-        4, lambda: pq.write_table(pa.table({"cluster": model.predict(read_matrix(path))}), f"{folder}/theirs")
-    )
+
+    def label() -> None:
+        rows = read_matrix(path)
+        columns = {"cluster": (labels := model.predict(rows))}
+        if same_columns:
+            rows -= model.cluster_centers_.take(labels, axis=0)
+            columns["distance"] = np.sqrt(np.einsum("ij,ij->i", rows, rows), dtype=np.float64)
+            columns["source_file"] = pa.DictionaryArray.from_arrays(np.zeros_like(labels), [str(path)])
+            columns["source_row"] = np.arange(len(rows))
+        pq.write_table(pa.table(columns), f"{folder}/theirs", use_dictionary=["cluster", "source_file"])
+
+    return best_of(4, label)
 
 
 def _reading_share(path: Path) -> float:
@@ -56,10 +65,12 @@ def labels() -> None:
     """Parquet to labelled Parquet, and reading against pyarrow's own decoding."""
     centers = next(STANDARD.blocks())[: STANDARD.k]
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = (
-            in_process(f, STANDARD.path, centers, folder) for f in (_label_with_daskkm, _label_with_sklearn)
-        )
-    verdict(f"labelling in {ours:.3f} s, against pyarrow and scikit-learn", theirs / ours, at_least=2)
+        ours = in_process(_label_with_daskkm, STANDARD.path, centers, folder)
+        for same_columns, what in ((False, "labels alone"), (True, "the same columns")):
+            theirs = in_process(_label_with_sklearn, STANDARD.path, centers, folder, same_columns)
+            verdict(
+                f"labelling in {ours:.3f} s, against a peer that writes {what}", theirs / ours, at_least=2
+            )
     for case in (STANDARD, Case("overlapping", 4_000_000, 2, 16), Case("overlapping", 200_000, 128, 1024)):
         verdict(f"share of pyarrow's speed, {case}", in_process(_reading_share, case.path), at_least=0.7)
 

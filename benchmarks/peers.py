@@ -41,7 +41,7 @@ TABULAR = [
     Case("overlapping", 1_000_000, 32, 256),
 ]
 EMBEDDINGS = [Case("embedding", 250_000, 300, 1024), Case("embedding", 1_000_000, 768, 4096)]
-LOOSER_TOLS = [1e-3, 1e-2, 3e-2, 1e-1]
+LOOSER_TOLS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
 
 # k, and the inertia that Lloyd's algorithm reaches from the means of the authors' labels
 SIPU = {

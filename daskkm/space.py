@@ -128,9 +128,7 @@ class Space:
         """From each row to every centre."""
         if callable(self.metric):
             return self._ask_metric(points.rows, centers)
-        squares = np.empty((len(points.rows), len(centers)))
-        distances_to_all(points, centers.T.copy(), self.scales, squares)
-        return self.to_distances(squares)
+        return self.to_distances(distances_to_all(points, centers, self.scales))
 
     def to_distances(self, squares: np.ndarray) -> np.ndarray:
         """Turn squares into the distances that users see, in place."""

@@ -157,7 +157,9 @@ def _schema(dataset: Dataset, flag_outliers: bool) -> pa.Schema:
                 f"Cannot keep column {field.name!r}: the labels have a column of that name. "
                 "Leave it out, and join on source_row instead."
             )
-    return pa.schema([*kept, *added.items()])
+    # A column that cannot be null is cheaper to write.
+    fields = (pa.field(name, kind, nullable=not name.startswith("source_")) for name, kind in added.items())
+    return pa.schema([*kept, *fields])
 
 
 def _block_rows(dataset: Dataset) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 
 from daskkm.data.dataset import Dataset
 from daskkm.data.pieces import ArrayPiece
+from daskkm.data.tasks import block_rows
 from daskkm.engine.batches import Batch, Lottery
 from daskkm.engine.executors import Executor, Threads, open_executor
 from daskkm.engine.memory import Shape
@@ -194,10 +195,12 @@ def _labels(panels: Panels, shard: Shard) -> list[np.ndarray]:
 
 def _tally(rivals: list[Panels], shard: Shard) -> np.ndarray:
     ends = np.cumsum([len(panels.centers) for panels in rivals])
-    totals = np.zeros((ends[-1], SUMS), np.int64)
+    totals, step = np.zeros((ends[-1], SUMS), np.int64), block_rows(max(16, len(shard.space.scales)))
     for batch in shard.once():
-        for panels, first in zip(rivals, [0, *ends], strict=False):
-            add_costs(totals[first:], *shard.space.nearest(batch.points, panels), batch.points.weights)
+        for start in range(0, batch.n_rows, step):  # so that the rows stay in cache for all rivals
+            points = Points(*(array[start : start + step] for array in batch.points))
+            for panels, first in zip(rivals, [0, *ends], strict=False):
+                add_costs(totals[first:], *shard.space.nearest(points, panels), points.weights)
     return totals
 
 

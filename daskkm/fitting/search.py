@@ -38,7 +38,9 @@ def sketch(prepared: Prepared, effort: Effort, generator: np.random.Generator, j
         few = prepared.subsample(max(32 * effort.n_seeds, 512))
         start = kmeans_plus_plus(few, effort.n_seeds, rows.space, np.random.default_rng(start_seed))
         swaps = Swaps(sample, 3 * effort.tol, swap_seed, journal)
-        return swaps.breathe(swaps.grow(start, k), k // 2, effort.breaths(sample.survey.n_rows), patience=5)
+        return swaps.breathe(
+            swaps.grow(start, k), k // 2, effort.breaths(sample.survey.n_rows), patience=5 if k > 10 else 3
+        )
 
     return journal.once("sketch", Solution, compute)
 

@@ -12,7 +12,7 @@ from numba import int64, uint64
 
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
-from daskkm.kernels.simd import EXACT_LANES, load, load_exact, prefetch, splat, total
+from daskkm.kernels.simd import EXACT_LANES, load, load_exact, multiply_add, prefetch, splat, store, total
 
 ABSENT = np.empty(0)
 ABSENT.flags.writeable = False
@@ -128,15 +128,47 @@ def add_by_label(values: np.ndarray, weights: np.ndarray, labels: np.ndarray, ou
             target[column] += source[column] * weights[i]
 
 
+def distances_to_all(points: Points, centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Each row's squared distance to every centre."""
+    k, n_features = centers.shape
+    panels = padded(padded(centers.T).reshape(n_features, -1, EXACT_LANES).transpose(1, 0, 2))
+    spare = np.empty(len(points.rows) * k + EXACT_LANES)
+    _distances_to_all(points, panels, k, scales, padded(np.zeros((4, n_features))), spare)
+    return spare[:-EXACT_LANES].reshape(-1, k)
+
+
+@helper
+def _add_square(sums: Any, value: float, column: Any, scale: float) -> Any:
+    difference = (column - value) * scale
+    return multiply_add(difference, difference, sums)
+
+
 @kernel
-def distances_to_all(points: Points, columns: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
-    """Each row's squared distance to every centre. `columns` is the centres transposed."""
-    n_features, k = columns.shape
-    for i in range(len(out)):
-        factor = entry_or_one(points.factors, i)
-        row = out[i]
-        row[:] = 0.0
-        for f in range(n_features):
-            value, scale, column = points.rows[i, f] * factor, scales[f], columns[f]
-            for j in range(k):
-                row[j] += ((value - column[j]) * scale) ** 2
+def _distances_to_all(
+    points: Points, panels: np.ndarray, k: int, scales: np.ndarray, four: np.ndarray, out: np.ndarray
+) -> None:
+    """Four rows at a time against one vector of centres. `four` is room for them in float64."""
+    n_rows, n_features = points.rows.shape
+    for i in range(0, n_rows, 4):
+        a, b, c, d = i, min(i + 1, n_rows - 1), min(i + 2, n_rows - 1), min(i + 3, n_rows - 1)
+        for slot in range(4):
+            fetch(points, i + slot + look_ahead(points))
+            for first in strides(0, n_features, EXACT_LANES):
+                store(four, slot * four.shape[1] + first, features(points, min(i + slot, d), first))
+        # The last panel spills into the next row, so it goes first and is overwritten.
+        for panel in range(len(panels) - 1, -1, -1):
+            to_a = to_b = to_c = to_d = splat(0.0, EXACT_LANES)
+            for f in range(n_features):
+                column, scale = load(panels, (panel * n_features + f) * EXACT_LANES, EXACT_LANES), scales[f]
+                to_a, to_b = (
+                    _add_square(to_a, four[0, f], column, scale),
+                    _add_square(to_b, four[1, f], column, scale),
+                )
+                to_c, to_d = (
+                    _add_square(to_c, four[2, f], column, scale),
+                    _add_square(to_d, four[3, f], column, scale),
+                )
+            store(out, a * k + panel * EXACT_LANES, to_a)
+            store(out, b * k + panel * EXACT_LANES, to_b)
+            store(out, c * k + panel * EXACT_LANES, to_c)
+            store(out, d * k + panel * EXACT_LANES, to_d)

@@ -59,7 +59,7 @@ def test_an_unseeded_fit_resumes_with_its_seed(tmp_path):
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_same_command_resumes_after_a_signal(tmp_path, signal_number):
     data, checkpoint = oracle.write_parquet(tmp_path / "rows.parquet", ROWS), tmp_path / "state"
-    arguments = ["fit", data, "-k", "9", "--seed", "0", "--tol", "0", "--checkpoint", checkpoint, "--json"]
+    arguments = ["fit", data, "-k", "9", "--seed", "0", "--tol", "1e-6", "--checkpoint", checkpoint, "--json"]
     # The first run saves at every step, and dawdles, so that the signal finds it in mid-fit.
     slowed = """
 import time
@@ -85,7 +85,7 @@ main()
     assert "Resuming" in second.stderr
     assert (
         json.loads(second.stdout)["centers"]
-        == KMeans(9, random_state=0, tol=0).fit(ROWS).cluster_centers_.tolist()
+        == KMeans(9, random_state=0, tol=1e-6).fit(ROWS).cluster_centers_.tolist()
     )
 
 

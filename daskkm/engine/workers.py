@@ -30,7 +30,8 @@ class Workers:
         self._threads: dict[str, int] = {}
         self._slots: list[tuple[str, MemoryPlan, Future]] = []
         self._recipes: dict[Any, Future] = {}
-        self._pieces: Sequence[Piece] = []
+        self._lengths: list[int] = []  # of recipes that hold their rows
+        self._pieces: Sequence[Piece] = []  # unless the recipes hold the rows
 
         if dataset.lazy or dataset.in_memory:
             self._hand_over(dataset, shape)
@@ -106,6 +107,8 @@ class Workers:
                     [span._replace(piece=self._pieces[span.piece]) for span in spans], self._remote
                 )
                 self._recipes[key] = old.get(key) or self._submit("shard", _constant(recipe), worker=worker)
+        elif len(self._recipes) < min(len(places), self.n_rows):
+            self._regroup(list(self._recipes.values()), self._lengths, places, self._shape)
         per_thread = -(-len(self._recipes) // len(places))
         self._slots = []
         for i, future in enumerate(self._recipes.values()):
@@ -126,14 +129,18 @@ class Workers:
             self._client.map(attrgetter("n_rows"), pieces, key=unique_name("count"))
         )
         self.n_rows = sum(lengths)
-        places = [
-            worker for worker, count in sorted(worker_threads(self._client).items()) for _ in range(count)
-        ]
+        places = [w for w, count in sorted(worker_threads(self._client).items()) for _ in range(count)]
+        if self.n_rows:
+            self._regroup(pieces, lengths, places, shape)
+
+    def _regroup(self, parts: list[Future], lengths: list[int], places: list[str], shape: Shape) -> None:
         per_thread = -(-self.n_rows * shape.n_features * shape.itemsize // (_LARGEST_KEY * len(places)))
-        for i, spans in enumerate(split(lengths, per_thread * len(places)) if self.n_rows else []):
+        self._recipes, self._lengths = {}, []
+        for i, spans in enumerate(split(lengths, per_thread * len(places))):
             gather = partial(_gather_rows, spans, shape.n_features)
-            parts = [pieces[span.piece] for span in spans]
-            self._recipes[i] = self._submit("read", gather, *parts, worker=places[i % len(places)])
+            needed = [parts[span.piece] for span in spans]
+            self._recipes[i] = self._submit("read", gather, *needed, worker=places[i % len(places)])
+            self._lengths.append(sum(span.stop - span.start for span in spans))
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -153,7 +160,8 @@ def _copies(dataset: Dataset) -> list[Piece]:
     ]
 
 
-def _gather_rows(spans: list[Span], n_features: int, *pieces: Piece) -> Recipe:
+def _gather_rows(spans: list[Span], n_features: int, *parts: Piece | Recipe) -> Recipe:
+    pieces = [part.spans[0].piece if isinstance(part, Recipe) else part for part in parts]
     blocks = [
         block
         for span, piece in zip(spans, pieces, strict=True)

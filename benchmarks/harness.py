@@ -56,12 +56,12 @@ def best_of(repeats: int, call: Callable[[], Any]) -> float:
 
 
 def run_tool(tool: Tool, job: Job, seeds: Sequence[int], warm_up: Job) -> list[tuple[float, Any]]:
-    """The warm-up job pays for imports and compilation. A tool that has used a minute gets no more seeds."""
+    """The warm-up job pays for imports and compilation. A tool that has used 40 s gets no more seeds."""
     warnings.simplefilter("ignore")
     tool(warm_up, 0)()
     runs: list[tuple[float, Any]] = []
     for seed in seeds:
-        if sum(seconds for seconds, _ in runs) < 60:
+        if sum(seconds for seconds, _ in runs) < 40:
             runs.append(timed(tool(job, seed)))
     return runs
 

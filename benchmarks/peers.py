@@ -69,7 +69,10 @@ def job_of(case: Case) -> Job:
 
 def warm_up_for(job: Job) -> Job:
     """The job's first rows: the same types and code paths, at little cost."""
-    rows = next(pq.ParquetFile(job.path).iter_batches(20_000, columns=job.columns))
+    file = pq.ParquetFile(job.path)
+    rows = next(
+        file.iter_batches(min(max(20_000, file.metadata.num_rows // 10), 100_000), columns=job.columns)
+    )
     FOLDER.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.Table.from_batches([rows]), FOLDER / "warm-up.parquet")
     return job._replace(path=FOLDER / "warm-up.parquet", k=min(job.k, 32))
@@ -109,17 +112,15 @@ def exact(data: Path | None = None, n_seeds: int = 1) -> None:
 
 
 def default_fit(job: Job, n_seeds: int) -> float:
-    peers = {
-        "scikit-learn": tools.sklearn_fit,
-        "faiss": tools.faiss_fit,
-        "MiniBatchKMeans": tools.minibatch_fit,
-    }
+    peers: dict[str, Tool] = {"scikit-learn": tools.sklearn_fit, "faiss": tools.faiss_fit}
+    if pq.read_metadata(job.path).num_rows <= 2_000_000:  # Beyond that, one run can take ten minutes.
+        peers["MiniBatchKMeans"] = tools.minibatch_fit
     results = _compare(job, OURS | peers, n_seeds)
     ours, theirs = results["daskkm"], results["scikit-learn"]
     verdict("against scikit-learn", theirs.seconds / ours.seconds, at_least=5)
     verdict("inertia against scikit-learn", ours.inertia / theirs.inertia, at_most=1)
-    _match(results, "faiss")
-    _match(results, "MiniBatchKMeans")
+    for peer in list(peers)[1:]:
+        _match(results, peer)
     return theirs.seconds / ours.seconds
 
 

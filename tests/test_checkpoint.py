@@ -36,12 +36,13 @@ def reductions(monkeypatch):
     "options", [{}, {"init": "random", "n_init": 2, "scale": "standard", "outliers": "exclude"}]
 )
 def test_interrupted_at_twenty_moments(tmp_path, reductions, options):
-    data = oracle.write_parquet(tmp_path / "rows.parquet", ROWS)
+    rows, options = ROWS.copy(), options | {"missing": "drop"}
+    rows[::30, 1] = np.nan
+    data = oracle.write_parquet(tmp_path / "rows.parquet", rows)
     expected = oracle.bits(KMeans(9, random_state=0, **options).fit(data))
     total = reductions["count"]
-    for moment in np.linspace(1, total, 20).astype(int):
+    for moment in np.unique(np.linspace(1, total, 20).astype(int)):
         model = KMeans(9, random_state=0, checkpoint=tmp_path / f"{moment}.npz", **options)
-        model.checkpoint.unlink(missing_ok=True)
         reductions.update(count=0, stop_at=moment)
         with pytest.raises(KeyboardInterrupt):
             model.fit(data)

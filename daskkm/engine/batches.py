@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.kernels.distance import ABSENT, Points
-from daskkm.kernels.lottery import draw_tickets
+from daskkm.kernels.distance import Points
+from daskkm.kernels.lottery import Odds, Winners, draw_winners
 from daskkm.kernels.panels import Panels
 from daskkm.space import Space
 
@@ -65,8 +65,8 @@ def coalesced(batches: Iterable[Batch], block_rows: int) -> Iterator[Batch]:
 class Lottery:
     """Keeps each row by its own chance, and weights it by the inverse, so that sums stay unbiased.
 
-    The chance is `per_row` + weight × (`per_weight` + `per_cost` × squared distance to the nearest centre).
-    A row's fate depends on the seed and its number, never on how the rows are split.
+    The chance follows `Odds`, with the distance to the nearest centre of `panels`. A row's fate
+    depends on the seed and its number, never on how the rows are split.
     """
 
     seed: int
@@ -77,25 +77,17 @@ class Lottery:
 
     def thin(self, batch: Batch, space: Space, squares: np.ndarray | None = None) -> Batch:
         """`squares` spares the search for the nearest centres, if the caller has made it."""
-        weights, tickets = batch.points.weights, np.empty(batch.n_rows)
-        if self.panels is None and not weights.size:
-            draw_tickets(self.seed, batch.first, batch.offsets, ABSENT, tickets)
-            return batch.take(np.flatnonzero(tickets < self.per_row + self.per_weight))
-
-        chances = np.full(batch.n_rows, self.per_weight)
-        if self.panels is not None:
-            chances += self.per_cost * (
-                space.nearest(batch.points, self.panels)[1] if squares is None else squares
-            )
-        chances = (
-            (chances * weights + self.per_row) * (weights > 0) if weights.size else chances + self.per_row
+        if squares is None:
+            squares = np.empty(0) if self.panels is None else space.nearest(batch.points, self.panels)[1]
+        odds = Odds(float(self.per_row), float(self.per_weight), float(self.per_cost))
+        winners = Winners(np.empty(batch.n_rows, np.int64), np.empty(batch.n_rows))
+        count = draw_winners(
+            self.seed, batch.first, batch.offsets, batch.points.weights, squares, odds, winners
         )
-        chances.flags.writeable = False
-        draw_tickets(self.seed, batch.first, batch.offsets, chances, tickets)
-        winners = np.flatnonzero(tickets < 1)
-        sample = batch.take(winners)
-        # Short weights keep the exact sums narrow.
-        boost = _rounded(1 / np.minimum(chances[winners], 1))
+        sample = batch.take(winners.rows[:count].copy())
+        if self.panels is None and not batch.points.weights.size:
+            return sample  # All rows would get the same weight.
+        boost = _rounded(1 / winners.chances[:count])  # Short weights keep the exact sums narrow.
         rows, weights, factors = sample.points
         return sample._replace(points=Points.of(rows, boost * weights if weights.size else boost, factors))
 

@@ -19,8 +19,9 @@ from daskkm.data.pieces import ArrayPiece, Piece
 from daskkm.data.tasks import block_rows
 from daskkm.engine.memory import Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
+from daskkm.engine.recipes import Recipe, split
 from daskkm.engine.scratch import Scratch
-from daskkm.engine.shards import Job, Partial, Recipe, merge, run_step, split
+from daskkm.engine.shards import Job, Partial, merge, run_step
 
 if TYPE_CHECKING:
     from distributed import Client

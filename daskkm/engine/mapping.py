@@ -11,7 +11,7 @@ from daskkm.data.dataset import Dataset
 from daskkm.data.pieces import BadRow
 from daskkm.data.tasks import block_rows
 from daskkm.engine.executors import run_on_threads, thread_count
-from daskkm.engine.shards import Span, split
+from daskkm.engine.recipes import Span, split
 
 _VALUES_PER_THREAD = 2**16
 

@@ -1,10 +1,9 @@
-"""A shard is one task's share of the rows. Its recipe says how to read them; the rest is a cache."""
+"""One task's share of the rows, and the cache that keeps it between tasks."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,61 +12,12 @@ import numpy as np
 from daskkm.data.pieces import ArrayPiece, BadRow, Block
 from daskkm.engine.batches import CONSECUTIVE, Batch, Lottery, coalesced
 from daskkm.engine.memory import MemoryPlan
+from daskkm.engine.recipes import Recipe, Span
 from daskkm.engine.scratch import Scratch
 from daskkm.space import Space
 
 _FEW_VALUES = 2**16
 _SAMPLE_SHARE = 0.3  # of the rows' size, kept free beside them for a sample
-
-
-class Span(NamedTuple):
-    """Rows start..stop of a piece whose first row has the number `first` in the input."""
-
-    piece: Any  # a Piece, or its index until the recipe is made
-    start: int
-    stop: int
-    first: int
-
-
-def split(lengths: Sequence[int], n_shards: int) -> list[list[Span]]:
-    """Cut pieces into equal runs of rows. A cut that falls near the end of a piece moves there."""
-    firsts = np.array([0, *accumulate(lengths)])
-    share = firsts[-1] / n_shards
-    ideal = np.arange(n_shards + 1) * firsts[-1] // n_shards
-    near = firsts[((firsts[:-1] + firsts[1:]) / 2).searchsorted(ideal)]
-    cuts = np.unique(np.where(np.abs(near - ideal) < share / 32, near, ideal)).tolist()
-    shards = []
-    for low, high in pairwise(cuts):
-        numbers = range(int(firsts.searchsorted(low, "right")) - 1, int(firsts.searchsorted(high)))
-        spans = [(i, int(firsts[i])) for i in numbers if lengths[i]]
-        shards.append(
-            [Span(i, max(low - first, 0), min(high - first, lengths[i]), first) for i, first in spans]
-        )
-    return shards
-
-
-@dataclass(eq=False)
-class Recipe:
-    """Where a shard's rows come from. What a process caches for it lasts as long as this object does."""
-
-    spans: list[Span]
-    remote: bool = False
-    borrowed: bool = False
-    cancelled: threading.Event | None = None  # stops a thread whose caller has given up
-    nbytes: int = 0  # of the rows that it holds itself
-
-    @property
-    def n_rows(self) -> int:
-        return sum(span.stop - span.start for span in self.spans)
-
-    @property
-    def dear(self) -> bool:
-        """Whether to read the source only once. A row group cannot be entered in the middle."""
-        piece, start, _, _ = self.spans[0]
-        return self.remote or (bool(piece.locate(start)) and 2 * start > self.n_rows)
-
-    def __sizeof__(self) -> int:
-        return self.nbytes + 200 * len(self.spans)
 
 
 class Job(NamedTuple):

@@ -16,7 +16,7 @@ class Survey(NamedTuple):
     n_weighty: int  # rows whose weight is above zero; the ranges are of these
     least: np.ndarray
     greatest: np.ndarray
-    finest: np.ndarray  # a power of two that divides every value of the column
+    finest: np.ndarray  # no value of the column has a bit below this
     heaviest: float  # 0 for rows without weights
     weight_bit: int  # every weight is a whole multiple of 2 to this power
     octaves: np.ndarray  # by exponent, the sum of the weights' leading bits

@@ -15,7 +15,8 @@ from daskkm.data.tasks import block_rows, unique_name
 from daskkm.engine.executors import Combine, worker_threads
 from daskkm.engine.memory import MemoryPlan, Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
-from daskkm.engine.shards import Job, Partial, Recipe, Span, merge, run_step, split
+from daskkm.engine.recipes import Recipe, Span, split
+from daskkm.engine.shards import Job, Partial, merge, run_step
 
 _FAN_IN = 8
 _SECONDS_BETWEEN_LOOKS = 5

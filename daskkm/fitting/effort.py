@@ -31,7 +31,7 @@ class Effort:
 
     @property
     def driver_sample(self) -> int:
-        return max(2 * self.k, min(self.first_sample, DRIVER_SAMPLE_VALUES // 2 // self.n_features))
+        return max(2 * self.k, 64, min(self.first_sample, DRIVER_SAMPLE_VALUES // 2 // self.n_features))
 
     @property
     def last_sample(self) -> int:

@@ -46,6 +46,8 @@ class Prepared:
         """`by_checksum` identifies the data to the journal by its values, for a source that cannot tell."""
         self.rows, self._seed, self._sample_size = rows, seed, sample_size(rows.executor.n_rows)
         self._sample: Points | None = None
+        # The first pass draws the sample too, on the guess that every row will count alike.
+        self._guess = _even_lottery(seed, self._sample_size, rows.executor.n_rows)
         if by_checksum and journal.resumed:
             journal.vouch(data=str(rows.look(with_checksum=True)[0].checksum))
         self.profile = journal.once("profile", Profile, lambda: self._examine(settings, journal, by_checksum))
@@ -63,7 +65,11 @@ class Prepared:
     def sample(self) -> Points:
         """About `sample_size` rows on the driver, or all of them if there are not many more."""
         if self._sample is None:
-            self._sample = self.rows.draw(fair_lottery(self.rows.survey, self._seed, self._sample_size))
+            self._sample = self.rows.draw(
+                self._guess
+                if self._guess_holds()
+                else fair_lottery(self.rows.survey, self._seed, self._sample_size)
+            )
         return self._sample
 
     def subsample(self, size: int) -> Points:
@@ -73,22 +79,26 @@ class Prepared:
             _even_lottery(self._seed + 1, size, len(sample.rows)).thin(Batch(sample), self.rows.space).points
         )
 
+    def _guess_holds(self) -> bool:
+        survey, is_fenced = self.rows.survey, self.rows.space.fence is not None
+        is_even = not survey.heaviest or self._guess.per_row == 1
+        return is_even and not is_fenced and survey.n_weighty >= 0.9 * self.rows.executor.n_rows
+
     def _examine(self, settings: Settings, journal: Journal, by_checksum: bool) -> Profile:
         rows, n_offered = self.rows, self.rows.executor.n_rows
         fenced = settings.outliers == "exclude"
         n_typical = profile_size(settings, len(rows.space.feature_names))
 
-        # One pass usually serves for all: the samples are drawn on the guess that every row counts alike.
         lotteries = [_even_lottery(_PROFILE_SEED, n_typical, n_offered)]
         if self._sample_size and not fenced:
-            lotteries.append(_even_lottery(self._seed, self._sample_size, n_offered))
+            lotteries.append(self._guess)
         survey, (typical, *sample) = rows.look(*lotteries, with_checksum=by_checksum)
         if by_checksum:
             journal.vouch(data=str(survey.checksum))
         _check_enough(survey, settings.n_clusters, n_offered)
         if survey.n_weighty < 0.9 * n_offered:
-            typical, sample = rows.draw(_even_lottery(_PROFILE_SEED, n_typical, survey.n_weighty)), []
-        if sample and (not survey.heaviest or lotteries[-1].per_row == 1):
+            typical = rows.draw(_even_lottery(_PROFILE_SEED, n_typical, survey.n_weighty))
+        if sample and self._guess_holds():
             self._sample = sample[0]
 
         values, fence, means, deviations = typical.rows, _NONE, _NONE, _NONE

@@ -38,10 +38,12 @@ class Swaps(NamedTuple):
 
     def grow(self, centers: np.ndarray, k: int) -> np.ndarray:
         """Split clusters in rounds, at most doubling their number in each, until there are k."""
+        number = 0
         while (now := len(centers)) < k:
+            number -= 1  # Breaths draw with the numbers from 0 up.
             n_rounds = math.ceil(math.log2(k / now))
             count = math.ceil(now * (k / now) ** (1 / n_rounds) - 1e-6) - now
-            centers = self._widened(self.settle(f"grow {now}", centers, 2), count, -now)
+            centers = self._widened(self.settle(f"grow {-number}", centers, 2), count, number)
         return centers
 
     def breathe(self, start: np.ndarray, depth: int, most_breaths: int, patience: int) -> Solution:

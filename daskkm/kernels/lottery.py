@@ -1,10 +1,25 @@
 """Random numbers that depend on a seed and a row's number alone."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from daskkm.kernels.distance import entry_or_one
 from daskkm.kernels.jit import helper, kernel
+
+
+class Odds(NamedTuple):
+    """A row's chance is per_row + weight × (per_weight + per_cost × its squared distance)."""
+
+    per_row: float
+    per_weight: float
+    per_cost: float
+
+
+class Winners(NamedTuple):
+    rows: np.ndarray
+    chances: np.ndarray
 
 
 @helper
@@ -16,13 +31,26 @@ def scramble(state: np.uint64) -> np.uint64:
 
 
 @kernel
-def draw_tickets(seed: int, first: int, offsets: np.ndarray, stakes: np.ndarray, out: np.ndarray) -> None:
-    """Per row, a uniform number in (0, 1) divided by its stake. Row i has the number first + offsets[i].
+def draw_winners(
+    seed: int,
+    first: int,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    squares: np.ndarray,
+    odds: Odds,
+    out: Winners,
+) -> int:
+    """List and count the rows that win. Row i has the number first + offsets[i].
 
-    Empty `offsets` stand for 0, 1, 2, ... and empty `stakes` for ones.
+    Empty `offsets` stand for 0, 1, 2, ... and empty `weights` or `squares` for ones.
     """
-    salt = scramble(uint64(seed))
-    for i in range(len(out)):
+    salt, count = scramble(uint64(seed)), 0
+    for i in range(len(out.rows)):
         number = uint64(first + (offsets[i] if offsets.size else i))
-        uniform = (scramble(salt + number * uint64(0x9E3779B97F4A7C15)) >> uint64(12)) * 2.0**-52 + 2.0**-53
-        out[i] = uniform / entry_or_one(stakes, i)
+        uniform = int64(scramble(salt + number * uint64(0x9E3779B97F4A7C15)) >> uint64(11)) * 2.0**-53
+        weight = entry_or_one(weights, i)
+        chance = odds.per_row + weight * (odds.per_weight + odds.per_cost * entry_or_one(squares, i))
+        if uniform < chance and weight > 0:
+            out.rows[count], out.chances[count] = i, min(chance, 1.0)
+            count += 1
+    return count

@@ -130,7 +130,7 @@ def tabular(n_seeds: int = 3) -> None:
     verdict("geometric mean against scikit-learn", geometric_mean(ratios), at_least=20)
 
 
-def distributed(n_seeds: int = 1) -> None:
+def distributed(n_seeds: int = 5) -> None:
     """Against dask-ml and Spark MLlib in local mode. Spark needs Java."""
     rivals = {"daskkm": tools.daskkm_fit, "dask-ml": tools.dask_ml_fit, "Spark": tools.spark_fit}
     ours, dask_ml, spark = _compare(job_of(STANDARD), rivals, n_seeds).values()

@@ -120,15 +120,17 @@ _SLOW = {"init": "random", "n_clusters": 24}
 def _kill_workers(n_moments: int) -> int:
     expected, same = _fit_warm(_FAULTY, _SLOW).bits, 0
     with _client(2) as client:
-        duration = _fit_warm(_FAULTY, _SLOW).seconds
-        for moment in np.linspace(0.02, 0.9, n_moments) * duration:
-            victim = next(iter(client.run(os.getpid).values()))
+        duration = min(_fit_warm(_FAULTY, _SLOW).seconds for _ in range(2))
+        for moment in np.linspace(0.02, 0.8, n_moments) * duration:
+            address, victim = client.run(os.getpid).popitem()
             killer = threading.Timer(moment, os.kill, (victim, signal.SIGKILL))
             killer.start()
             bits = _fit(_FAULTY, _SLOW).bits
             same += bits == expected and not killer.is_alive()
             killer.join()
-            client.wait_for_workers(2)
+            while len(alive := client.nthreads()) < 2 or address in alive:
+                time.sleep(0.1)
+            _fit(_FAULTY._replace(n_rows=20_000), {})  # The new worker loads its kernels.
     return same
 
 
@@ -147,12 +149,12 @@ def _kill_driver(n_moments: int) -> tuple[int, int]:
         "0",
         "--json",
     ]
-    command += ["--memory-limit", "200MB"]
+    command += ["--tol", "0.0003"]
     duration, expected = timed(
         lambda: json.loads(subprocess.run(command, capture_output=True).stdout)["centers"]
     )
     same = resumed = 0
-    for i, moment in enumerate(np.linspace(0.1, 0.9, n_moments) * duration):
+    for i, moment in enumerate(np.linspace(0.2, 0.8, n_moments) * duration):
         with tempfile.TemporaryDirectory() as folder:
             saving = [*command, "--checkpoint", Path(folder) / "state"]
             with subprocess.Popen(saving, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:

@@ -32,8 +32,9 @@ def job(
     from daskkm.views.progress import watching
 
     with (
-        dask.config.set(scheduler=dask.threaded.get),  # Else Dask imports distributed to look for a client.
-        connect(workers=workers, scheduler=scheduler, cluster_file=cluster, say=say),
+        connect(workers=workers, scheduler=scheduler, cluster_file=cluster, say=say) as client,
+        # Unless it is told, Dask imports distributed to look for a client.
+        dask.config.set({} if client else {"scheduler": dask.threaded.get}),
         watching(True, lambda text: say(f"Warning: {text}"), tol=tol) as watcher,
     ):
         yield watcher

@@ -119,18 +119,14 @@ _SLOW = {"init": "random", "n_clusters": 24}
 
 def _kill_workers(n_moments: int) -> int:
     expected, same = _fit_warm(_FAULTY, _SLOW).bits, 0
-    with _client(2) as client:
-        duration = min(_fit_warm(_FAULTY, _SLOW).seconds for _ in range(2))
-        for moment in np.linspace(0.02, 0.8, n_moments) * duration:
-            address, victim = client.run(os.getpid).popitem()
-            killer = threading.Timer(moment, os.kill, (victim, signal.SIGKILL))
+    for share in np.linspace(0.02, 0.6, n_moments):
+        with _client(2) as client:
+            duration = _fit_warm(_FAULTY, _SLOW).seconds
+            _, victim = client.run(os.getpid).popitem()
+            killer = threading.Timer(share * duration, os.kill, (victim, signal.SIGKILL))
             killer.start()
-            bits = _fit(_FAULTY, _SLOW).bits
-            same += bits == expected and not killer.is_alive()
+            same += _fit(_FAULTY, _SLOW).bits == expected and not killer.is_alive()
             killer.join()
-            while len(alive := client.nthreads()) < 2 or address in alive:
-                time.sleep(0.1)
-            _fit(_FAULTY._replace(n_rows=20_000), {})  # The new worker loads its kernels.
     return same
 
 

@@ -149,8 +149,9 @@ def _kill_driver(n_moments: int) -> tuple[int, int]:
     duration, expected = timed(
         lambda: json.loads(subprocess.run(command, capture_output=True).stdout)["centers"]
     )
+    duration = min(duration, timed(lambda: subprocess.run(command, capture_output=True))[0])
     same = resumed = 0
-    for i, moment in enumerate(np.linspace(0.2, 0.8, n_moments) * duration):
+    for i, moment in enumerate(np.linspace(0.2, 0.7, n_moments) * duration):
         with tempfile.TemporaryDirectory() as folder:
             saving = [*command, "--checkpoint", Path(folder) / "state"]
             with subprocess.Popen(saving, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:
@@ -158,7 +159,9 @@ def _kill_driver(n_moments: int) -> tuple[int, int]:
                     first.wait(moment)
                 first.send_signal([signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT][i % 4])
             second = subprocess.run(saving, capture_output=True, text=True)
-            same += first.returncode != 0 and json.loads(second.stdout)["centers"] == expected
+            is_same = json.loads(second.stdout)["centers"] == expected
+            print(f"signal at {moment:.2f} s: exit {first.returncode}, same bits {is_same}", flush=True)
+            same += first.returncode != 0 and is_same
             resumed += "Resuming" in second.stderr
     return same, resumed
 

@@ -102,11 +102,11 @@ def memory() -> None:
 
 
 def passes(n_seeds: int = 5) -> None:
-    """tol=0 and k 16 from random rows, on 0.8 GB under 190 MB, which leaves room for few rows."""
+    """tol=0 and k 16 from random rows, on 8 GB under 512 MB."""
     runs = []
     for seed in range(n_seeds):
         options = {"n_clusters": 16, "init": "random", "tol": 0, "random_state": seed}
-        runs.append(in_process(_fit_warm, TENTH, options | {"memory_limit": "190MB"}))
+        runs.append(in_process(_fit_warm, LARGE, options | {"memory_limit": LIMIT}))
         print(f"seed {seed}: {runs[-1]}", flush=True)
     verdict(
         "passes per iteration", sum(r.passes for r in runs) / sum(r.iterations for r in runs), at_most=0.25

@@ -50,6 +50,21 @@ def test_interrupted_at_twenty_moments(tmp_path, reductions, options):
         assert reductions["count"] <= total + 6  # Little is done twice.
 
 
+def test_no_opening_pass_is_made_twice(tmp_path, reductions):
+    rows = np.where(np.arange(len(ROWS))[:, None] % 4, ROWS, np.nan)
+    data = oracle.write_parquet(tmp_path / "rows.parquet", rows)
+    options = {"init": ROWS[:3], "scale": "standard", "outliers": "exclude", "missing": "drop"}
+    expected = oracle.bits(KMeans(3, **options).fit(data))
+    total = reductions["count"]
+    for moment in range(1, 6):
+        model = KMeans(3, checkpoint=tmp_path / f"{moment}.npz", **options)
+        reductions.update(count=0, stop_at=moment)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(data)
+        assert oracle.bits(model.fit(data)) == expected
+        assert reductions["count"] == total + 1  # the one that was interrupted
+
+
 def test_an_unseeded_fit_resumes_with_its_seed(tmp_path):
     first = KMeans(9, checkpoint=tmp_path / "state").fit(ROWS)
     again = KMeans(9, checkpoint=tmp_path / "state").fit(ROWS)

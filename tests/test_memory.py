@@ -12,8 +12,12 @@ import oracle
 import pytest
 
 from daskkm import KMeans
+from daskkm.engine.border import Forecast, Segment
 from daskkm.engine.memory import Shape, available_memory, plan_memory
 from daskkm.engine.scratch import Scratch
+from daskkm.kernels.distance import Points
+from daskkm.kernels.nearest import scan
+from daskkm.kernels.panels import pack
 
 TIGHT = "80MB"
 
@@ -50,6 +54,28 @@ def test_border_rows_save_most_passes(rows, parquet):
     tight = fit(parquet, memory_limit=TIGHT, **options)
     assert oracle.bits(tight) == oracle.bits(fit(rows, **options))
     assert 2 < tight.n_passes_ < tight.n_iter_ / 2
+
+
+@pytest.mark.parametrize("k", [2, 9, 300])
+def test_a_label_holds_wherever_the_forecast_covers(k):
+    generator = np.random.default_rng(k)
+    rows, scales = generator.standard_normal((20_000, 2)), np.array([1.0, 3.0])
+    centers, steps = rows[:k], generator.standard_normal((k, 2)) * generator.exponential(size=(k, 1)) ** 2
+    panels = pack(centers, scales, np.arange(k))
+    segment, forecast = (
+        Segment(Points.of(rows), scan(Points.of(rows), panels)),
+        Forecast(panels, centers - steps),
+    )
+    span = np.median(forecast.shorter_lived(segment, np.inf)[1])
+    frozen = np.setdiff1d(np.arange(len(rows)), forecast.shorter_lived(segment, span)[0])
+    assert len(frozen) > 9000
+    for _ in range(10):
+        turned = steps * generator.choice([-1, 1], steps.shape)
+        while not forecast.covers(pack(centers + turned, scales, np.arange(k)), span):
+            turned *= 0.95
+        labels = oracle.nearest(rows * scales, (centers + turned) * scales)
+        assert (labels != segment.bounds.labels).any()
+        np.testing.assert_array_equal(labels[frozen], segment.bounds.labels[frozen])
 
 
 def test_streaming_survives_ties_and_relocations(tmp_path):

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.kernels.bounds import DOWN, Bounds
-from daskkm.kernels.distance import Points
+from daskkm.kernels.bounds import DOWN, Bounds, Drift
+from daskkm.kernels.distance import Points, distances_to_all
+from daskkm.kernels.panels import Panels
 
-_KEPT_WHEN_FULL = 0.85
+_KEPT_WHEN_FULL = 0.9
 _PROBES = 4096
-_WORKING_BYTES = 12  # per row, for listing suspects and moves
+_WORKING_BYTES = 12  # per row: its lifetime while collecting, and then the lists of suspects and moves
+_N_SWIFT = 8  # centres that get a pace of their own
+_LEAST_PACE = 0.3  # of the mean move, since a centre at rest may start again
 
 
 class Segment(NamedTuple):
@@ -20,25 +23,69 @@ class Segment(NamedTuple):
     def n_rows(self) -> int:
         return len(self.points.rows)
 
-    def gaps(self, span: slice) -> np.ndarray:
-        """How much further than its own centre every other centre is from each row, at least."""
-        return np.asarray(self.bounds.lower[:, span].min(axis=0) * DOWN - self.bounds.upper[span])
-
     def by_row(self) -> list[np.ndarray]:
         """Every array that has an entry for each row, with the rows on its first axis."""
         return [*(array for array in self.points if array.size), *self.bounds[:2], *self.bounds.lower]
 
 
-class Border:
-    """Collects the rows with the smallest gaps in one buffer, so that no memory is lost to fragments."""
+class Forecast:
+    """How fast each centre may move from here. It is only a guess: a wrong one costs a pass, no more.
 
-    def __init__(self, like: Segment, room: int) -> None:
-        self.margin = np.inf  # every row that was left out has a larger gap
+    A row's lifetime is how long its label is sure to last, if no centre exceeds its pace.
+    """
+
+    def __init__(self, panels: Panels, earlier_centers: np.ndarray | None) -> None:
+        self._panels = panels
+        k = len(panels.centers)
+        moves = np.zeros(k) if earlier_centers is None else _moves(earlier_centers, panels)
+        is_telling = 0 < moves.max() < np.inf
+        paces = moves / moves.mean() + _LEAST_PACE if is_telling else np.ones(k)
+        self._slow_pace = np.sort(paces)[-_N_SWIFT - 1 :][0]
+        self._paces = np.maximum(paces, self._slow_pace)
+        self._swift = np.flatnonzero(paces > self._slow_pace)
+
+    def shorter_lived(self, segment: Segment, span: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose label may not outlast `span`, and their lifetimes."""
+        labels, upper, lower = (array[..., : segment.n_rows] for array in segment.bounds)
+        gaps = lower.min(axis=0) * DOWN - upper
+        near = np.flatnonzero(gaps * DOWN <= span * 2 * self._paces.max())
+        labels, upper = labels[near], upper[near]
+        paces = self._paces[labels]
+        lifetimes = gaps[near] / (paces + self._slow_pace)
+        if len(self._swift):
+            panels, n_features = self._panels, segment.points.rows.shape[1]
+            centers = panels.centers[self._swift, :n_features]
+            squares = distances_to_all(segment.points.take(near), centers, panels.scales)
+            for j, distances in zip(
+                self._swift, np.sqrt(squares.T) * (panels.unit * float(DOWN)), strict=True
+            ):
+                caught = (distances - upper) / (paces + self._paces[j])
+                np.minimum(lifetimes, caught, out=lifetimes, where=labels != j)
+        lifetimes = np.minimum(lifetimes, 1e30).astype(np.float32)
+        return near[lifetimes <= span], lifetimes[lifetimes <= span]
+
+    def covers(self, panels: Panels, span: float) -> bool:
+        """Whether, at these centres, every label with a lifetime above `span` still holds."""
+        # A row changes sides only if its own centre and one other have together used up their allowance.
+        excess = _moves(self._panels.centers, panels) - self._paces * (float(span) * float(DOWN) ** 2)
+        return bool(np.sort(excess)[-2:].sum() < 0)
+
+
+def _moves(old_centers: np.ndarray, panels: Panels) -> np.ndarray:
+    return Drift.between(old_centers, panels).by_center.astype(np.float64)
+
+
+class Border:
+    """Collects the shortest-lived rows in one buffer, so that no memory is lost to fragments."""
+
+    def __init__(self, like: Segment, room: int, forecast: Forecast) -> None:
+        self.span = np.inf  # every row that was left out has a longer lifetime
         row_bytes = sum(array[:1].nbytes for array in like.by_row()) + _WORKING_BYTES
         capacity = max(1, min(room // row_bytes, 2**31))
         arrays = (np.empty((capacity if a.size else 0, *a.shape[1:]), a.dtype) for a in like.points)
         self._buffer = Segment(Points(*arrays), Bounds.blank(capacity, len(like.bounds.lower)))
-        self._filled, self._step = 0, like.n_rows
+        self._lifetimes = np.empty(capacity, np.float32)
+        self._forecast, self._filled, self._step = forecast, 0, max(like.n_rows, _PROBES)
         self.nbytes = capacity * row_bytes
 
     def segment(self) -> Segment:
@@ -47,24 +94,24 @@ class Border:
         )
 
     def offer(self, segment: Segment) -> None:
-        gaps = segment.gaps(slice(segment.n_rows))
-        while self._filled + len(near := np.flatnonzero(gaps <= self.margin)) > self._buffer.n_rows:
+        near, lifetimes = self._forecast.shorter_lived(segment, self.span)
+        while self._filled + len(near) > self._buffer.n_rows:
             stride = 1 + (self._filled + len(near)) // _PROBES
-            self._narrow(
-                np.concatenate([self._buffer.gaps(slice(0, self._filled, stride)), gaps[near[::stride]]])
-            )
-        self._append(segment, near)
+            self._narrow(np.concatenate([self._lifetimes[: self._filled : stride], lifetimes[::stride]]))
+            near, lifetimes = near[lifetimes <= self.span], lifetimes[lifetimes <= self.span]
+        self._append(segment, near, lifetimes)
 
     def _narrow(self, probes: np.ndarray) -> None:
-        # Strictly below the cut, so that rows with equal gaps cannot fill the buffer for good.
+        # Strictly below the cut, so that rows with equal lifetimes cannot fill the buffer for good.
         cut = np.nextafter(np.sort(probes)[int(len(probes) * _KEPT_WHEN_FULL)], np.float32(-np.inf))
-        self.margin = cut if cut > 0 else np.nan  # NaN keeps no row, and covers no move.
+        self.span = cut if cut > 0 else np.nan  # NaN keeps no row, and covers no move.
         filled, self._filled = self._filled, 0
-        for start in range(0, filled, step := max(self._step, _PROBES)):
-            gaps = self._buffer.gaps(slice(start, min(start + step, filled)))
-            self._append(self._buffer, start + np.flatnonzero(gaps <= self.margin))
+        for start in range(0, filled, self._step):
+            kept = start + np.flatnonzero(self._lifetimes[start:filled][: self._step] <= self.span)
+            self._append(self._buffer, kept, self._lifetimes[kept])
 
-    def _append(self, source: Segment, indices: np.ndarray) -> None:
+    def _append(self, source: Segment, indices: np.ndarray, lifetimes: np.ndarray) -> None:
+        free = slice(self._filled, self._filled + len(indices))
         for target, array in zip(self._buffer.by_row(), source.by_row(), strict=True):
-            target[self._filled : self._filled + len(indices)] = array.take(indices, axis=0)
-        self._filled += len(indices)
+            target[free] = array.take(indices, axis=0)
+        self._lifetimes[free], self._filled = lifetimes, free.stop

@@ -4,7 +4,7 @@
 makes the next call faster: bounds let it skip most rows, and the totals change by the rows that moved.
 
 A shard that is too large for memory keeps only the rows nearest a border between clusters. The others
-cannot move until the centres have drifted by the margin, and only then is the source read again.
+cannot move until the centres have outrun a forecast, and only then is the source read again.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.engine.batches import Batch
-from daskkm.engine.border import Border, Segment
+from daskkm.engine.border import Border, Forecast, Segment
 from daskkm.engine.shards import Shard
 from daskkm.kernels.bounds import RUN, Drift, Moves, loosen
 from daskkm.kernels.distance import ABSENT
@@ -31,22 +31,23 @@ class Request(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, shard: Shard, request: Request) -> None:
+    def __init__(self, shard: Shard, request: Request, earlier_centers: np.ndarray | None) -> None:
         """Scan every row."""
         self.request = request
         self.totals = request.grid.zeros(len(request.anchors))
-        self._scanned_at = request.panels.centers
         self.segments: list[Segment] = []
-        border = None
+        self._forecast, border = None, None
         for batch in shard.batches():
             self.segments.append(Segment(batch.points, scan(batch.points, request.panels)))
             self._add(self.segments[-1])
             if shard.too_large:
                 # Rows that seemed to fit until now are let go one batch at a time.
-                border = border or Border(self.segments[0], shard.plan.room)
+                if border is None:
+                    self._forecast = Forecast(request.panels, earlier_centers)
+                    border = Border(self.segments[0], shard.plan.room, self._forecast)
                 while self.segments:
                     border.offer(self.segments.pop())
-        self.margin = border.margin if border else np.inf
+        self._span = border.span if border else np.inf
         self.nbytes = border.nbytes if border else sum(segment.bounds.nbytes for segment in self.segments)
         if border:
             self.segments = [border.segment()]
@@ -54,17 +55,13 @@ class Tracker:
 
     def can_follow(self, request: Request) -> bool:
         old, new = self.request.panels, request.panels
-        if (
-            old.centers.shape != new.centers.shape
-            or old.unit != new.unit
-            or not np.array_equal(old.labels, new.labels)
-        ):
+        if old.unit != new.unit or not np.array_equal(old.labels, new.labels):
             return False
-        if self.margin == np.inf:
+        if self._forecast is None or self._span == np.inf:
             return True
-        # A row changes sides only if its own centre and one other have together moved by its gap.
-        furthest = np.sort(Drift.between(self._scanned_at, new).by_center.astype(float))[-2:]
-        return furthest.sum() < self.margin and np.array_equal(self.request.anchors, request.anchors)
+        return self._forecast.covers(new, self._span) and np.array_equal(
+            self.request.anchors, request.anchors
+        )
 
     def follow(self, request: Request) -> None:
         """Catch up with centres that have moved."""
@@ -105,11 +102,14 @@ def cluster_totals(request: Request, shard: Shard) -> np.ndarray:
                 totals, batch.points, labels, squares, request.anchors, request.panels.scales, request.grid
             )
         return totals
-    if isinstance(shard.derived, Tracker) and shard.derived.can_follow(request):
-        shard.derived.follow(request)
-    else:
-        shard.derived = None  # Make room first.
-        shard.derived = Tracker(shard, request)
+    earlier_centers = None
+    if isinstance(shard.derived, Tracker) and shard.derived.request.anchors.shape == request.anchors.shape:
+        if shard.derived.can_follow(request):
+            shard.derived.follow(request)
+            return shard.derived.totals.copy()
+        earlier_centers = shard.derived.request.panels.centers
+    shard.derived = None  # Make room first.
+    shard.derived = Tracker(shard, request, earlier_centers)
     return shard.derived.totals.copy()
 
 

@@ -148,14 +148,14 @@ class Fitter(NamedTuple):
             sizes=solution.sizes[order],
             weights=solution.weights[order],
             inertias=solution.inertias[order] * to_cost,
-            spreads=self.prepared.profile.spreads,
+            spreads=self.prepared.spreads,
             history=[
                 Step(i, cost * to_cost, shift) for i, (cost, shift) in enumerate(solution.history.tolist(), 1)
             ],
             converged=bool(solution.converged),
             n_passes=rows.n_passes,
             n_missing=self.prepared.n_missing,
-            n_outliers=self.prepared.profile.n_outliers,
+            n_outliers=self.prepared.n_outliers,
             seed=self.seed,
             settings=self.settings.described() | {"n_clusters": len(order)},
         )

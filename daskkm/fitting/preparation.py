@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,21 +19,23 @@ from daskkm.settings import Settings
 _PROFILE_SEED = 0x5EED
 _PROFILE_ROWS = 1024
 _FENCE_WIDTHS = 3
-_NONE = np.empty(0)
 
 
-class Profile(NamedTuple):
-    """Per column. An empty array stands for a step that was not asked for."""
+class _Outline(NamedTuple):
+    """What a few typical rows tell of each column."""
 
+    fence: np.ndarray  # empty unless outliers are excluded
+    medians: np.ndarray
     spreads: np.ndarray
-    fence: np.ndarray
+
+
+class _Moments(NamedTuple):
     means: np.ndarray
-    deviations: np.ndarray
-    n_outliers: int
+    spreads: np.ndarray
 
 
 class Prepared:
-    """Rows that are ready to be clustered."""
+    """Rows that are ready to be clustered. Each pass that it takes has its own record in the journal."""
 
     def __init__(
         self,
@@ -44,22 +47,36 @@ class Prepared:
         by_checksum: bool = False,
     ) -> None:
         """`by_checksum` identifies the data to the journal by its values, for a source that cannot tell."""
-        self.rows, self._seed, self._sample_size = rows, seed, sample_size(rows.executor.n_rows)
+        n_offered = rows.executor.n_rows
+        self.rows, self._seed, self._sample_size = rows, seed, sample_size(n_offered)
+        self._fenced = settings.outliers == "exclude"
+        self._n_typical = profile_size(settings, len(rows.space.feature_names))
         self._sample: Points | None = None
+        self._typical: Points | None = None
         # The first pass draws the sample too, on the guess that every row will count alike.
-        self._guess = _even_lottery(seed, self._sample_size, rows.executor.n_rows)
-        if by_checksum and journal.resumed:
-            journal.vouch(data=str(rows.look(with_checksum=True)[0].checksum))
-        self.profile = journal.once("profile", Profile, lambda: self._examine(settings, journal, by_checksum))
-        _, *arrays, _ = self.profile
-        fence, means, deviations = (array if array.size else None for array in arrays)
-        space = replace(rows.space, fence=fence, means=means, deviations=deviations)
-        self.rows = rows.within(space, journal.once("survey", Survey, lambda: self.rows.survey))
-        _check_enough(self.rows.survey, settings.n_clusters, rows.executor.n_rows)
+        self._guess = _even_lottery(seed, self._sample_size, n_offered)
 
-    @property
-    def n_missing(self) -> int:
-        return self.rows.executor.n_rows - self.rows.survey.n_rows - self.profile.n_outliers
+        look = cache(partial(self._look, by_checksum))
+        if by_checksum:
+            journal.vouch(data=str(look().checksum))
+        survey = journal.once("survey", Survey, look)
+        _check_enough(survey, settings.n_clusters, n_offered)
+        self.rows = rows.within(rows.space, survey)
+        fence, medians, self.spreads = journal.once("outline", _Outline, self._outline)
+        journal.save()  # The outline came at once, but it would take a pass to get again.
+        if self._fenced:
+            inside = rows.within(replace(rows.space, fence=fence), None)
+            self.rows = rows.within(inside.space, journal.once("inside", Survey, lambda: inside.survey))
+            _check_enough(self.rows.survey, settings.n_clusters, n_offered)
+        if settings.scale:
+            means, self.spreads = journal.once(
+                "moments", _Moments, lambda: _Moments(*self.rows.moments(medians))
+            )
+            space = replace(
+                self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, 1.0)
+            )
+            self.rows = rows.within(space, self.rows.survey)
+        self.n_missing, self.n_outliers = n_offered - survey.n_rows, survey.n_rows - self.rows.survey.n_rows
 
     @property
     def sample(self) -> Points:
@@ -80,39 +97,32 @@ class Prepared:
         )
 
     def _guess_holds(self) -> bool:
-        survey, is_fenced = self.rows.survey, self.rows.space.fence is not None
-        is_even = not survey.heaviest or self._guess.per_row == 1
-        return is_even and not is_fenced and survey.n_weighty >= 0.9 * self.rows.executor.n_rows
+        is_even = not self.rows.survey.heaviest or self._guess.per_row == 1
+        return is_even and not self._fenced and self._most_rows_count()
 
-    def _examine(self, settings: Settings, journal: Journal, by_checksum: bool) -> Profile:
-        rows, n_offered = self.rows, self.rows.executor.n_rows
-        fenced = settings.outliers == "exclude"
-        n_typical = profile_size(settings, len(rows.space.feature_names))
+    def _most_rows_count(self) -> bool:
+        return self.rows.survey.n_weighty >= 0.9 * self.rows.executor.n_rows
 
-        lotteries = [_even_lottery(_PROFILE_SEED, n_typical, n_offered)]
-        if self._sample_size and not fenced:
+    def _look(self, with_checksum: bool) -> Survey:
+        lotteries = [_even_lottery(_PROFILE_SEED, self._n_typical, self.rows.executor.n_rows)]
+        if self._sample_size and not self._fenced:
             lotteries.append(self._guess)
-        survey, (typical, *sample) = rows.look(*lotteries, with_checksum=by_checksum)
-        if by_checksum:
-            journal.vouch(data=str(survey.checksum))
-        _check_enough(survey, settings.n_clusters, n_offered)
-        if survey.n_weighty < 0.9 * n_offered:
-            typical = rows.draw(_even_lottery(_PROFILE_SEED, n_typical, survey.n_weighty))
-        if sample and self._guess_holds():
-            self._sample = sample[0]
+        survey, (typical, *sample) = self.rows.look(*lotteries, with_checksum=with_checksum)
+        self._typical = typical if self._most_rows_count() else None
+        self._sample = sample[0] if sample and self._guess_holds() else None
+        return survey
 
-        values, fence, means, deviations = typical.rows, _NONE, _NONE, _NONE
-        if fenced:
+    def _outline(self) -> _Outline:
+        rows, fence = self.rows, np.empty(0)
+        n_counted = rows.executor.n_rows if self._most_rows_count() else rows.survey.n_weighty
+        values = (self._typical or rows.draw(_even_lottery(_PROFILE_SEED, self._n_typical, n_counted))).rows
+        self._typical = None
+        if self._fenced:
             fence = _fence(values)
-            self.rows = rows = rows.within(replace(rows.space, fence=fence), None)
-            values = values[~rows.space.outside(values)][:: 1 + len(values) // (4 * _PROFILE_ROWS)]
-            _check_enough(rows.survey, settings.n_clusters, n_offered)
-        if settings.scale:
-            means, spreads = rows.moments(np.sort(values, axis=0)[len(values) // 2].astype(np.float64))
-            deviations = np.where(spreads > 0, spreads, 1.0)
-        else:
-            spreads = rows.space.as_centers(values).std(axis=0)
-        return Profile(spreads, fence, means, deviations, survey.n_rows - rows.survey.n_rows)
+            inside = ~replace(rows.space, fence=fence).outside(values)
+            values = values[inside][:: 1 + len(values) // (4 * _PROFILE_ROWS)]
+        medians = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)
+        return _Outline(fence, medians, rows.space.as_centers(values).std(axis=0))
 
 
 def profile_size(settings: Settings, n_features: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from daskkm.data.pieces import BadRow
 from daskkm.kernels.distance import Points, distances_to_all, distances_to_own, padded
 from daskkm.kernels.nearest import nearest
-from daskkm.kernels.panels import Panels, pack
+from daskkm.kernels.panels import Frame, Panels, pack
 from daskkm.kernels.survey import column_ranges, inverse_lengths
 
 Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -103,9 +103,13 @@ class Space:
         )
 
     def pack(
-        self, centers: np.ndarray, order: np.ndarray | None = None, ranks: np.ndarray | None = None
+        self,
+        centers: np.ndarray,
+        order: np.ndarray | None = None,
+        ranks: np.ndarray | None = None,
+        frame: Frame | None = None,
     ) -> Panels:
-        return pack(centers, self.scales, order, ranks)
+        return pack(centers, self.scales, order, ranks, frame)
 
     def labels(self, points: Points, panels: Panels) -> np.ndarray:
         return self.nearest(points, panels)[0] if callable(self.metric) else nearest(points, panels)

@@ -18,6 +18,7 @@ _LEAST_PACE = 0.3  # of the mean move, since a centre at rest may start again
 class Segment(NamedTuple):
     points: Points
     bounds: Bounds
+    staged: np.ndarray | None = None  # the rows as the scan reads them, if there is room
 
     @property
     def n_rows(self) -> int:

@@ -120,13 +120,11 @@ class Rows:
         """Bring a lottery's winners to the driver."""
         return _joined(self.reduce("sample", partial(_draw, lottery), operator.add))
 
-    def clusters(
-        self, centers: np.ndarray, anchors: np.ndarray, order: np.ndarray, ranks: np.ndarray
-    ) -> Clusters:
+    def clusters(self, panels: Panels, anchors: np.ndarray) -> Clusters:
         """Give each row its nearest centre, and add up each cluster."""
-        request = Request(self.space.pack(centers, order, ranks), padded(anchors), self.grid)
+        request = Request(panels, padded(anchors), self.grid)
         totals = self.reduce("assign", partial(cluster_totals, request), operator.add)
-        clusters = Clusters.of(totals, self.grid, centers, anchors, self.space.scales)
+        clusters = Clusters.of(totals, self.grid, panels.centers, request.anchors, self.space.scales)
         return clusters._replace(inertia=clusters.costs) if callable(self.space.metric) else clusters
 
     def labels(self, centers: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -147,7 +145,7 @@ class Rows:
         units = np.ldexp(1.0, np.frexp(np.maximum(reach, 1e-150))[1])
         grid = self.survey.grid_between(np.ones(len(origin)), 100)
         totals = self.fold("read", partial(_moments, padded(origin), padded(1 / units), grid), operator.add)
-        nowhere = np.zeros((2, len(origin)))
+        nowhere = padded(np.zeros((2, len(origin))))
         first, second = Clusters.of(totals, grid, nowhere, nowhere, units).means
         return origin + first * units, np.sqrt(np.maximum(second - first**2, 0)) * units
 

@@ -20,6 +20,7 @@ from daskkm.kernels.distance import ABSENT
 from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Panels
 from daskkm.kernels.scan import Workspace
+from daskkm.kernels.staging import blank_stage, staged_width
 from daskkm.kernels.sums import Grid, add_rows, move_rows
 from daskkm.space import own_squares
 
@@ -36,29 +37,33 @@ class Tracker:
         self.request = request
         self.totals = request.grid.zeros(len(request.anchors))
         self.segments: list[Segment] = []
-        self._forecast, border = None, None
+        self._forecast: Forecast | None = None
+        self._span, self.nbytes = np.inf, 0
+        self._work = Workspace.of(len(shard.space.scales))
+        border, keeps_staged = None, _has_room_to_stage(shard, request.panels)
         for batch in shard.batches():
-            self.segments.append(Segment(batch.points, scan(batch.points, request.panels)))
-            self._add(self.segments[-1])
+            staged = blank_stage(batch.n_rows, request.panels) if keeps_staged else None
+            self.segments.append(
+                segment := Segment(batch.points, scan(batch.points, request.panels, staged), staged)
+            )
+            self._add(segment)
+            self.nbytes += segment.bounds.nbytes + (0 if staged is None else staged.nbytes)
             if shard.too_large:
-                # Rows that seemed to fit until now are let go one batch at a time.
                 if border is None:
                     self._forecast = Forecast(request.panels, earlier_centers)
                     border = Border(self.segments[0], shard.plan.room, self._forecast)
-                while self.segments:
+                while self.segments:  # Rows that seemed to fit until now are let go one batch at a time.
                     border.offer(self.segments.pop())
-        self._span = border.span if border else np.inf
-        self.nbytes = border.nbytes if border else sum(segment.bounds.nbytes for segment in self.segments)
         if border:
-            self.segments = [border.segment()]
-        self._work = Workspace.of(len(shard.space.scales))
+            self.segments, self._span, self.nbytes = [border.segment()], border.span, border.nbytes
 
     def can_follow(self, request: Request) -> bool:
         old, new = self.request.panels, request.panels
         if old.unit != new.unit or not np.array_equal(old.labels, new.labels):
             return False
         if self._forecast is None or self._span == np.inf:
-            return True
+            is_staged = any(segment.staged is not None for segment in self.segments)
+            return not is_staged or (new.paired and np.array_equal(old.origin, new.origin))
         return self._forecast.covers(new, self._span) and np.array_equal(
             self.request.anchors, request.anchors
         )
@@ -78,9 +83,11 @@ class Tracker:
             np.empty(RUN, np.float32),
         )
         for segment in self.segments:
-            points, bounds = segment
+            points, bounds, staged = segment
             n_suspects = loosen(bounds, segment.n_rows, drift, scratch, suspects)
-            n_moved = assign(points, suspects[:n_suspects], False, panels, bounds, self._work, moves)
+            n_moved = assign(
+                points, suspects[:n_suspects], False, panels, bounds, self._work.keeping(staged), moves
+            )
             if reanchored:
                 self._add(segment)
             elif n_moved:
@@ -90,6 +97,14 @@ class Tracker:
     def _add(self, segment: Segment) -> None:
         panels, anchors, grid = self.request
         add_rows(self.totals, segment.points, segment.bounds.labels, ABSENT, anchors, panels.scales, grid)
+
+
+def _has_room_to_stage(shard: Shard, panels: Panels) -> bool:
+    """Rows in int16 are quicker to fetch than the originals, and need no rounding again."""
+    if not (panels.paired and shard.held):
+        return False
+    n_rows = sum(batch.n_rows for batch in shard.held)
+    return shard.held_bytes + n_rows * (shard.plan.state_bytes + 4 * staged_width(panels)) <= shard.plan.room
 
 
 def cluster_totals(request: Request, shard: Shard) -> np.ndarray:

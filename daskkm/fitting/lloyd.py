@@ -8,7 +8,7 @@ import numpy as np
 from daskkm.engine.rows import Rows
 from daskkm.fitting.journal import Journal
 from daskkm.kernels.means import Clusters
-from daskkm.kernels.panels import arrange
+from daskkm.kernels.panels import Frame, arrange
 
 # Inertia is a difference of sums about the anchors. Past this ratio it has lost too many digits.
 _MOST_CANCELLATION = 2.0**16
@@ -97,6 +97,7 @@ class _Assigner:
     def __init__(self, rows: Rows, start: np.ndarray, largest_first: bool) -> None:
         self._rows, self._largest_first = rows, largest_first
         self._order = arrange(start, rows.space.scales)
+        self._frame: Frame | None = None
 
     def ranks(self, before: Solution) -> np.ndarray:
         return np.lexsort((before.ranks, -before.weights)).argsort() if self._largest_first else before.ranks
@@ -105,10 +106,12 @@ class _Assigner:
         anchors, ranks = (
             (before.anchors, self.ranks(before)) if before else (centers, np.arange(len(centers)))
         )
-        clusters = self._rows.clusters(centers, anchors, self._order, ranks)
+        self._frame = Frame.around(centers, self._rows.space.scales, self._frame)
+        panels = self._rows.space.pack(centers, self._order, ranks, self._frame)
+        clusters = self._rows.clusters(panels, anchors)
         if _has_cancelled(clusters):
             anchors = centers
-            clusters = self._rows.clusters(centers, anchors, self._order, ranks)
+            clusters = self._rows.clusters(panels, anchors)
         history, converged = (before.history, before.converged) if before else (np.empty((0, 2)), False)
         return Solution(centers, anchors, ranks, history, converged, *clusters[:4])
 

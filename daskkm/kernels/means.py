@@ -25,9 +25,10 @@ class Clusters(NamedTuple):
     def of(
         cls, totals: np.ndarray, grid: Grid, centers: np.ndarray, anchors: np.ndarray, scales: np.ndarray
     ) -> "Clusters":
-        k, n_features = centers.shape
-        clusters = cls(totals[:, COUNT].copy(), np.zeros(k), padded(centers), np.zeros(k), np.zeros(k))
-        _finish(totals, grid, padded(anchors), padded(scales), np.empty(2 * EXACT_LANES), clusters)
+        """`centers` and `anchors` are padded."""
+        k, n_features = len(centers), len(scales)
+        clusters = cls(totals[:, COUNT].copy(), np.zeros(k), centers.copy(), np.zeros(k), np.zeros(k))
+        _finish(totals, grid, anchors, padded(scales), np.empty(2 * EXACT_LANES), clusters)
         return clusters._replace(means=np.ascontiguousarray(clusters.means[:, :n_features]))
 
 

@@ -3,6 +3,8 @@
 The scan's winner stands if it leads by more than the rounding error. If not, float64 decides.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import float32, int64, uint64
 
@@ -10,19 +12,20 @@ from daskkm.kernels.bounds import DOWN, UP, Bounds, Moves
 from daskkm.kernels.distance import Points, fetch, look_ahead, squared_distance
 from daskkm.kernels.jit import helper, kernel, routine
 from daskkm.kernels.loops import strides
-from daskkm.kernels.panels import HUGE, TINY, Panels
-from daskkm.kernels.scan import FAR, Workspace, scan_all, scan_in_reach, stage
-from daskkm.kernels.simd import LANES, if_less, load, maximum, multiply_add, root, store
+from daskkm.kernels.panels import HUGE, Panels
+from daskkm.kernels.scan import FAR, Workspace, scan_all, scan_in_reach, score_one
+from daskkm.kernels.simd import LANES, if_less, load, maximum, multiply_add, root, splat, store
+from daskkm.kernels.staging import fetch_staged, stage
 
 _ROUNDING = 2.0**-60  # keeps a bound clear of float32 underflow
 _FRESH = np.empty(0, np.uint32)
 
 
-def scan(points: Points, panels: Panels) -> Bounds:
-    """Labels and bounds for rows that have none yet."""
+def scan(points: Points, panels: Panels, staged: np.ndarray | None = None) -> Bounds:
+    """Labels and bounds for rows that have none yet. `staged` is room to keep the rows as they were scanned."""
     n_rows, n_features = points.rows.shape
-    bounds = Bounds.blank(n_rows, panels.n_groups)
-    assign(points, _FRESH, True, panels, bounds, Workspace.of(n_features), Moves(_FRESH, _FRESH))
+    bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features).keeping(staged)
+    assign(points, _FRESH, True, panels, bounds, work, Moves(_FRESH, _FRESH))
     return bounds
 
 
@@ -44,22 +47,20 @@ def assign(
 
     If `fresh`, no row has a label or bounds yet, and all are assigned.
     """
-    selective = not fresh and panels.n_groups > 1
-    n_rows = len(points.rows) if fresh else len(suspects)
-    n_moved = taken = 0
-    while taken < n_rows:
-        if selective:
-            count, taken = _admit_in_doubt(points, suspects, taken, panels, bounds, work)
-            _stage_batch(points, panels, work, count, work.row)
+    n_rows, n_moved = len(points.rows) if fresh else len(suspects), 0
+    for taken in range(0, n_rows, len(work.row)):
+        count = min(len(work.row), n_rows - taken)
+        for slot in range(count):
+            work.row[slot] = i = taken + slot if fresh else int64(suspects[uint64(taken + slot)])
+            work.home[slot] = (i if work.lasting else slot) * (panels.values.shape[1] + 2)
+        if fresh or not work.lasting:
+            _stage_batch(points, panels, work, count, suspects[taken:])
+        if fresh or not (work.lasting or panels.n_groups > 1):
+            scan_all(panels, work, count, bounds.lower)
+        else:
+            _enter_old_centers(panels, bounds, work, count, suspects[taken:])
             scan_in_reach(panels, work, count, bounds.lower)
             _release_old_centers(panels, bounds, work, count)
-        else:
-            count = min(len(work.row), n_rows - taken)
-            for slot in range(count):
-                work.row[slot] = taken + slot if fresh else suspects[uint64(taken + slot)]
-            _stage_batch(points, panels, work, count, suspects[taken:])
-            scan_all(panels, work, count, bounds.lower)
-            taken += count
         _settle(points, panels, bounds, work, count)
         for slot in strides(0, count, 1):
             i, new = work.row[uint64(slot)], work.label[uint64(slot)]
@@ -77,40 +78,53 @@ def _stage_batch(points: Points, panels: Panels, work: Workspace, count: int, co
     for slot in strides(0, count, 1):
         i = int64(work.row[uint64(slot)])
         fetch(points, coming[uint64(slot + ahead)] if slot + ahead < len(coming) else i + ahead)
-        stage(points, i, panels, work, slot)
+        work.norm[uint64(slot)] = stage(points, i, panels, work.staged, int64(work.home[uint64(slot)]))
 
 
 @routine
-def _admit_in_doubt(
-    points: Points, suspects: np.ndarray, taken: int, panels: Panels, bounds: Bounds, work: Workspace
-) -> tuple[int, int]:
-    """Tighten each suspect's upper bound, which is cheap, and fill the slots with those still in doubt."""
-    count = 0
-    while count < len(work.row) and taken < len(suspects):
-        i, slot = suspects[uint64(taken)], uint64(count)
-        fetch(points, suspects[uint64(min(taken + look_ahead(points), len(suspects) - 1))])
+def _enter_old_centers(
+    panels: Panels, bounds: Bounds, work: Workspace, count: int, coming: np.ndarray
+) -> None:
+    """Score each row against its own centre, which is cheap and shortens its reach."""
+    width, tagged = panels.values.shape[1] + 2, work.best.view(np.uint32)
+    ahead = min(32, 1 + 640 // width)
+    for slot in range(count):
+        if work.lasting:
+            fetch_staged(work.staged, coming[uint64(min(slot + ahead, len(coming) - 1))] * width, width)
+        i, home = work.row[slot], int64(work.home[slot])
         label = bounds.labels[i]
-        own = squared_distance(points, i, panels.centers, label, panels.scales)
-        reach = bounds.upper[i] = _ceiling(own, panels)
-        least = FAR
-        for group in strides(0, panels.n_groups, 1):
-            least = min(least, bounds.lower[uint64(group), i])
-        # If its own group will not be scanned, the row's centre enters the contest here.
-        sibling = bounds.lower[panels.groups[label], i]
-        work.best[slot] = own * panels.unit * panels.unit * DOWN - TINY if sibling > reach else FAR
-        work.row[slot], work.label[slot], work.reach[slot] = i, label, reach
-        work.sibling[slot], work.rival[slot] = sibling, FAR
-        count, taken = count + (least <= reach), taken + 1
-    return count, taken
+        place, group = int64(panels.places[label]), panels.groups[label]
+        work.own[slot] = work.best[slot] = score_one(panels, place, work.staged, home)
+        tagged[slot] = tagged[slot] & ~panels.tag_mask | place - group * panels.group_size
+        work.norm[slot], work.reach[slot] = work.staged[uint64(home + width - 2)], panels.slack[label]
+        work.group[slot], work.sibling[slot] = group, bounds.lower[group, i]
+    for at in strides(0, count, LANES):
+        reach, best = root(_squared_reach(panels, work, at)), load(work.best, at, LANES)
+        store(work.reach, at, reach)
+        store(work.rival, at, splat(FAR, LANES))
+        # If its group is going to be scanned, the centre will enter the contest then.
+        store(work.best, at, if_less(reach, load(work.sibling, at, LANES), best, FAR))
+
+
+@helper
+def _squared_reach(panels: Panels, work: Workspace, at: int) -> Any:
+    """Upper bounds on the leaders' squared distances. `work.reach` must hold the leaders' slack."""
+    norm, best = load(work.norm, at, LANES), load(work.best, at, LANES)
+    slack = multiply_add(norm, 2.5 * panels.error, load(work.reach, at, LANES))
+    squared = (maximum(best, 0) + slack) * (1 + panels.tag_error)
+    return if_less(
+        norm, HUGE / 16, if_less(best, FAR, squared, np.inf), np.inf
+    )  # or scores may have overflowed
 
 
 @helper
 def _release_old_centers(panels: Panels, bounds: Bounds, work: Workspace, count: int) -> None:
-    """A row's old centre may lose, and then it counts towards its group's bound."""
+    """An old centre that has lost counts towards its group's bound."""
     for slot in range(count):
         i = work.row[slot]
-        group = panels.groups[bounds.labels[i]]
-        bounds.lower[group, i] = min(bounds.lower[group, i], work.reach[slot] * DOWN * DOWN - 2 * _ROUNDING)
+        if work.label[slot] != bounds.labels[i]:
+            group = panels.groups[bounds.labels[i]]
+            bounds.lower[group, i] = min(bounds.lower[group, i], _below(work.own[slot]))
 
 
 @routine
@@ -119,10 +133,8 @@ def _settle(points: Points, panels: Panels, bounds: Bounds, work: Workspace, cou
     for slot in strides(0, count, 1):
         work.reach[uint64(slot)] = panels.slack[work.label[uint64(slot)]]
     for at in strides(0, count, LANES):
-        norm = load(work.norm, at, LANES)
-        slack = multiply_add(norm, 2.5 * panels.error, load(work.reach, at, LANES))
-        squared = (maximum(load(work.best, at, LANES), 0) + slack) * (1 + panels.tag_error)
-        reach = if_less(norm, HUGE / 16, root(squared), np.inf)  # Beyond that, scores may have overflowed.
+        squared = _squared_reach(panels, work, at)
+        reach = root(squared)
         store(work.reach, at, reach)
         # A sibling bound of 0 marks the row as unsettled.
         sibling = load(work.sibling, at, LANES)
@@ -138,30 +150,38 @@ def _settle(points: Points, panels: Panels, bounds: Bounds, work: Workspace, cou
         work.queue[n_unsettled] = slot
         n_unsettled += uint64(sibling == 0)
     for at in range(n_unsettled):
-        slot = work.queue[at]
-        work.label[slot] = _recheck(points, int64(work.row[slot]), panels, bounds, work.reach[slot])
+        work.label[work.queue[at]] = _recheck(points, panels, bounds, work, work.queue[at])
 
 
 @helper
-def _recheck(points: Points, i: int, panels: Panels, bounds: Bounds, reach: float) -> int:
-    """The nearest centre in float64, among the groups that come within `reach`. Their bounds become tight."""
-    best, sibling, label = np.inf, np.inf, 0
+def _recheck(points: Points, panels: Panels, bounds: Bounds, work: Workspace, slot: int) -> int:
+    """The nearest centre in float64, among those that come within reach. Their groups' bounds become tight."""
+    i, reach, best, sibling, label = int64(work.row[slot]), work.reach[slot], np.inf, FAR, 0
     for group in range(len(bounds.lower)):
         if bounds.lower[group, i] > reach:
             continue
-        least, next_least, leads = np.inf, np.inf, False
+        least, next_least, leads = FAR, FAR, False
         first = group * panels.group_size
         for place in range(first, min(first + panels.group_size, len(panels.centers))):
-            j = int64(panels.labels[place])
-            square = squared_distance(points, i, panels.centers, j, panels.scales)
-            least, next_least = min(least, square), min(next_least, max(least, square))
-            if square < best or (square == best and panels.ranks[j] < panels.ranks[label]):
-                best, label, leads = square, j, True
-        bounds.lower[group, i] = _floor(least, panels)
+            floor = _below(score_one(panels, place, work.staged, int64(work.home[slot])))
+            if floor <= reach:
+                j = int64(panels.labels[place])
+                square = squared_distance(points, i, panels.centers, j, panels.scales)
+                floor = _floor(square, panels)
+                if square < best or (square == best and panels.ranks[j] < panels.ranks[label]):
+                    best, label, leads = square, j, True
+            least, next_least = min(least, floor), min(next_least, max(least, floor))
+        bounds.lower[group, i] = least
         sibling = next_least if leads else sibling
-    bounds.lower[panels.groups[label], i] = _floor(sibling, panels)
+    bounds.lower[panels.groups[label], i] = min(sibling, HUGE**0.5)
     bounds.upper[i] = _ceiling(best, panels)
     return label
+
+
+@helper
+def _below(score: float) -> np.float32:
+    """A lower bound on the distance that has this score."""
+    return np.sqrt(score) * DOWN if 0 < score < FAR else float32(0)
 
 
 @helper

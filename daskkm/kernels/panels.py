@@ -19,12 +19,35 @@ _WORK_PER_BOUND = 64  # the fewest vector operations in a group that repay keepi
 _LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
 
 
+class Frame(NamedTuple):
+    """How rows and centres are rounded for the scan. It bears on speed alone."""
+
+    origin: np.ndarray  # the scan sees (x − origin) × scales × unit
+    unit: float
+    paired: bool  # whether it multiplies pairs of int16, at twice the rate of float32
+
+    @classmethod
+    def around(cls, centers: np.ndarray, scales: np.ndarray, earlier: "Frame | None" = None) -> "Frame":
+        """An earlier frame stays if it is about as good, so that rows need not be staged again."""
+        # Rounding grows with distance from the origin, so it goes to a median, which far centres do not move.
+        few = centers[:: -(-len(centers) // 15)]
+        ranked = np.sort(few, axis=0)
+        origin = ranked[len(few) // 2]
+        spread = ((ranked[len(few) * 3 // 4] - ranked[len(few) // 4]) * scales).max()
+        unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], -900) / 32))
+        paired = HAS_PAIRS and len(scales) >= 24 and len(centers) >= 96 and far_apart((few - origin) * scales)
+        is_same_kind = earlier is not None and paired and earlier.paired and unit == earlier.unit
+        if earlier and is_same_kind and np.abs((origin - earlier.origin) * scales).max() <= 4 * spread:
+            return earlier
+        return cls(origin, unit, paired)
+
+
 class Panels(NamedTuple):
     centers: np.ndarray  # (k, padded d) float64
     scales: np.ndarray  # per column
-    origin: np.ndarray  # the float32 scan sees (x − origin) × scales × unit
+    origin: np.ndarray  # the frame, with its origin padded
     unit: float
-    paired: bool  # whether the scan multiplies pairs of int16, at twice the rate of float32
+    paired: bool
     error: float  # bounds a score's rounding error, as a share of |x|² + |c|²
     tag_mask: int  # the low bits of a score that hold the centre's place in its group
     tag_error: float  # the share by which they, and the few roundings after, can change a score
@@ -32,12 +55,14 @@ class Panels(NamedTuple):
     n_groups: int
     labels: np.ndarray  # the centre at each place; k fills the last panel
     ranks: np.ndarray  # per centre: a tie goes to the lowest
-    groups: np.ndarray  # the group of each centre
+    places: np.ndarray  # per centre
+    groups: np.ndarray  # per centre
     values: np.ndarray  # (panels, terms, LANES): −2c as float32, or c as pairs of int16
+    lines: np.ndarray  # (places, padded terms): the same values, a centre at a time
     steps: np.ndarray  # per place, if paired: −2 × the value of one int16 step
     norms: np.ndarray  # per place, float32: |c|² less its share of the error
     slack: np.ndarray  # per centre, float32: its part in how far a score may fall short
-    tags: np.ndarray  # int32 0, 1, 2, ...
+    tags: np.ndarray  # int32 0, 1, 2, ... for each place
 
 
 def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:
@@ -78,7 +103,11 @@ def arrange(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
 
 
 def pack(
-    centers: np.ndarray, scales: np.ndarray, order: np.ndarray | None = None, ranks: np.ndarray | None = None
+    centers: np.ndarray,
+    scales: np.ndarray,
+    order: np.ndarray | None = None,
+    ranks: np.ndarray | None = None,
+    frame: Frame | None = None,
 ) -> Panels:
     """Lay out centres in the given order. Without one, no bounds will be kept, so groups can be larger."""
     k, n_features = centers.shape
@@ -87,16 +116,7 @@ def pack(
     labels = np.full(n_places, k, np.uint32)
     labels[:k] = np.arange(k) if order is None else order
 
-    # Rounding grows with distance from the origin, so it goes to a median, which far centres do not move.
-    few = centers[:: -(-k // 15)]
-    ranked = np.sort(few, axis=0)
-    origin = ranked[len(few) // 2]
-    spread = ((ranked[len(few) * 3 // 4] - ranked[len(few) // 4]) * scales).max()
-    unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], -900) / 32))
-
-    # A vector of length QUANTA moves by at most √d / 2 when it is rounded to integers.
-    integer_error = 1.02 * n_features**0.5 / QUANTA + 2.0**-19
-    paired = HAS_PAIRS and n_features >= 24 and k >= 96 and _far_apart((few - origin) * scales, integer_error)
+    origin, unit, paired = frame or Frame.around(centers, scales)
     n_terms = -(-n_features // 2) if paired else n_features
 
     tag_mask = 2 ** (size - 1).bit_length() - 1
@@ -106,38 +126,45 @@ def pack(
         origin=padded(origin),
         unit=unit,
         paired=paired,
-        error=integer_error if paired else (2 * n_features + 12) * 2.0**-24,
+        error=_integer_error(n_features) if paired else (2 * n_features + 12) * 2.0**-24,
         tag_mask=tag_mask,
         tag_error=(tag_mask + 9) * 2.0**-23,
         group_size=size,
         n_groups=-(-k // size),
         labels=labels,
         ranks=np.arange(k) if ranks is None else ranks,
+        places=np.zeros(k, np.uint32),
         groups=np.zeros(k + 1, np.uint32),
         values=aligned_zeros((n_places // LANES, n_terms, LANES), np.float32),
+        lines=aligned_zeros((n_places, n_terms + -n_terms % LANES), np.float32),
         steps=np.zeros(n_places, np.float32),
         norms=np.full(n_places, HUGE, np.float32),
         slack=np.full(k + 1, np.inf, np.float32),
-        tags=np.arange(size, dtype=np.int32),
+        tags=np.arange(n_places, dtype=np.int32),
     )
-    _fill(panels, n_features, np.empty(n_features), panels.values.view(np.int16))
+    _fill(panels, n_features, np.empty(n_features), panels.lines.view(np.int16))
     return panels
 
 
-def _far_apart(offsets: np.ndarray, error: float) -> bool:
-    """Whether these centres can be told apart at this error. If not, most rows would need float64."""
+def _integer_error(n_features: int) -> float:
+    """A vector of length QUANTA moves by at most √d / 2 when it is rounded to integers."""
+    return float(1.02 * n_features**0.5 / QUANTA + 2.0**-19)
+
+
+def far_apart(offsets: np.ndarray) -> bool:
+    """Whether these points can be told apart in int16. If not, most rows would need float64."""
     products = np.einsum("if,jf->ij", offsets, offsets)
     norms = products.diagonal().copy()
     np.fill_diagonal(products, -np.inf)
     to_nearest = norms + (norms - 2 * products).min(axis=1)
-    return bool((to_nearest > 100 * error * norms).mean() > 0.75)
+    return bool((to_nearest > 100 * _integer_error(offsets.shape[1]) * norms).mean() > 0.75)
 
 
 @kernel
 def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.ndarray) -> None:
     for place in range(len(panels.centers)):
         label, panel, lane = panels.labels[place], place // LANES, place % LANES
-        panels.groups[label] = place // panels.group_size
+        panels.places[label], panels.groups[label] = place, place // panels.group_size
         norm = 0.0
         for f in range(n_features):
             shifted[f] = (panels.centers[label, f] - panels.origin[f]) * panels.scales[f] * panels.unit
@@ -150,7 +177,10 @@ def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.nda
             step = np.sqrt(max(norm, NEGLIGIBLE)) / QUANTA
             panels.steps[place] = -2 * step
             for f in range(n_features):
-                as_pairs[panel, f // 2, 2 * lane + f % 2] = np.rint(shifted[f] * (1 / step))
+                as_pairs[place, f] = np.rint(shifted[f] * (1 / step))
         else:
             for f in range(n_features):
-                panels.values[panel, f, lane] = -2 * shifted[f]
+                panels.lines[place, f] = -2 * shifted[f]
+        source, target = panels.lines.view(np.uint32), panels.values.view(np.uint32)
+        for term in range(target.shape[1]):
+            target[panel, term, lane] = source[place, term]

@@ -10,22 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, int32, uint64
 
-from daskkm.kernels.distance import Points, aligned_zeros, features
+from daskkm.kernels.distance import aligned_zeros
 from daskkm.kernels.jit import helper, routine
 from daskkm.kernels.loops import strides
-from daskkm.kernels.panels import HUGE, NEGLIGIBLE, QUANTA, Panels
+from daskkm.kernels.panels import HUGE, Panels
 from daskkm.kernels.simd import (
-    EXACT_LANES,
     LANES,
     STACK,
     add_pair_products,
-    as_pairs,
+    either,
     from_integers,
     if_less,
     load,
     maximum,
     minimum,
     multiply_add,
+    prefetch,
     root,
     splat,
     splat_each,
@@ -45,6 +45,7 @@ class Workspace(NamedTuple):
     """Room for one batch of rows, each in a slot. The queue lists the slots to scan against one group."""
 
     row: np.ndarray  # per slot: its row
+    home: np.ndarray  # where that starts in `staged`
     label: np.ndarray  # its leading centre
     queue: np.ndarray
     starts: np.ndarray  # where each queued row starts in `staged`
@@ -54,55 +55,62 @@ class Workspace(NamedTuple):
     sibling: np.ndarray  # a lower bound on the distance to the rest of that group
     rival: np.ndarray  # the least score in any other group
     reach: np.ndarray  # an upper bound on the distance to the leader
+    own: np.ndarray  # the score of the centre that it had
     scores: np.ndarray  # per queued row: its least score in the group
     least: np.ndarray  # and lower bounds on its two least distances there
     next_least: np.ndarray
-    staged: np.ndarray  # per slot: the shifted row's terms, its squared norm, and its int16 step
+    staged: np.ndarray  # the batch's rows or, if `lasting`, all rows
+    lasting: bool
 
     @classmethod
     def of(cls, n_features: int) -> "Workspace":
         size = min(512, max(64, _STAGE_BYTES // (4 * n_features))) // 16 * 16
         staged = aligned_zeros((size * (n_features + 2) + 2 * LANES,), np.float32)
-        return cls._make([*np.zeros((4, size), np.uint32), *aligned_zeros((9, size), np.float32), staged])
+        arrays = *np.zeros((5, size), np.uint32), *aligned_zeros((10, size), np.float32)
+        return cls._make([*arrays, staged, False])
+
+    def keeping(self, staged: np.ndarray | None) -> "Workspace":
+        """With rows that are staged once, in room from `blank_stage`."""
+        return self if staged is None else self._replace(staged=staged, lasting=True)
 
 
 @helper
-def stage(points: Points, i: int, panels: Panels, work: Workspace, slot: int) -> None:
-    n_features, n_terms = points.rows.shape[1], panels.values.shape[1]
-    start, squares = slot * (n_terms + 2), splat(0.0, EXACT_LANES)
-    for first in strides(0, n_features, EXACT_LANES):
-        shifted = features(points, i, first) - load(panels.origin, first, EXACT_LANES)
-        shifted = shifted * (load(panels.scales, first, EXACT_LANES) * panels.unit)
-        store(work.staged, start + first, shifted)
-        squares = multiply_add(shifted, shifted, squares)
-    norm = total(squares)
+def score_one(panels: Panels, place: int, staged: np.ndarray, start: int) -> np.float32:
+    """The score of one staged row against one centre."""
+    n_terms, width, sums = panels.values.shape[1], panels.lines.shape[1], splat(float32(0), LANES)
+    norms = staged[uint64(start + n_terms)] + panels.norms[uint64(place)]
     if panels.paired:
-        step = np.sqrt(max(norm, NEGLIGIBLE)) / QUANTA
-        for first in strides(
-            0, n_features, LANES
-        ):  # in place: the pairs trail the floats that they come from
-            steps = multiply_add(load(work.staged, start + first, LANES), 1 / step, 1.5 * 2**23)
-            store(work.staged, start + (first >> 1), as_pairs(steps))
-        work.staged[uint64(start + n_terms + 1)] = step
-    work.staged[uint64(start + n_terms)] = work.norm[uint64(slot)] = norm * (1 - panels.error)
+        for at in strides(0, width, LANES):
+            sums = add_pair_products(
+                load(staged, start + at, LANES), load(panels.lines, place * width + at, LANES), sums
+            )
+        return (
+            total(from_integers(sums)) * staged[uint64(start + n_terms + 1)] * panels.steps[uint64(place)]
+            + norms
+        )
+    for at in strides(0, width, LANES):
+        sums = multiply_add(
+            load(staged, start + at, LANES), load(panels.lines, place * width + at, LANES), sums
+        )
+    return total(sums) + norms
 
 
 @helper
-def _score_panel(panels: Panels, place: int, work: Workspace, at: int) -> Any:
-    """The scores of STACK queued rows against LANES centres. They never leave the registers."""
+def score_panel(panels: Panels, place: int, staged: np.ndarray, starts: np.ndarray, at: int) -> Any:
+    """The scores of STACK staged rows against LANES centres. They never leave the registers."""
     n_terms = panels.values.shape[1]
     if panels.paired:
         sums = stacked(splat(float32(0), LANES))
         for term in range(n_terms):
             centers = load(panels.values, place * n_terms + term * LANES, LANES)
-            sums = add_pair_products(splat_each(work.staged, work.starts, at, term), centers, sums)
-        products = from_integers(sums) * splat_each(work.staged, work.starts, at, n_terms + 1)
-        norms = splat_each(work.staged, work.starts, at, n_terms) + load(panels.norms, place, LANES)
+            sums = add_pair_products(splat_each(staged, starts, at, term), centers, sums)
+        products = from_integers(sums) * splat_each(staged, starts, at, n_terms + 1)
+        norms = splat_each(staged, starts, at, n_terms) + load(panels.norms, place, LANES)
         return multiply_add(products, load(panels.steps, place, LANES), norms)
-    scores = splat_each(work.staged, work.starts, at, n_terms) + load(panels.norms, place, LANES)
+    scores = splat_each(staged, starts, at, n_terms) + load(panels.norms, place, LANES)
     for term in range(n_terms):
         centers = load(panels.values, place * n_terms + term * LANES, LANES)
-        scores = multiply_add(splat_each(work.staged, work.starts, at, term), centers, scores)
+        scores = multiply_add(splat_each(staged, starts, at, term), centers, scores)
     return scores
 
 
@@ -111,12 +119,14 @@ def _scan_group(panels: Panels, group: int, work: Workspace, n_queued: int) -> N
     """Find each queued row's two least scores."""
     first = group * panels.group_size
     stop = min(first + panels.group_size, len(panels.labels))
+    for at in strides(n_queued, (n_queued + STACK - 1) & -STACK, 1):
+        work.starts[uint64(at)] = 0  # An earlier batch may have had more rows.
     masks, untagged = splat(int32(panels.tag_mask), LANES), 1 - panels.tag_error
     for at in strides(0, n_queued, STACK):
         least = next_least = stacked(splat(FAR, LANES))
         for place in strides(first, stop, LANES):
             tags = load(panels.tags, place - first, LANES)
-            scores = with_low_bits(_score_panel(panels, place, work, at), masks, tags)
+            scores = with_low_bits(score_panel(panels, place, work.staged, work.starts, at), masks, tags)
             next_least = minimum(next_least, maximum(least, scores))
             least = minimum(least, scores)
         best, second = two_least(least, next_least)
@@ -131,7 +141,7 @@ def _scan_group(panels: Panels, group: int, work: Workspace, n_queued: int) -> N
 def scan_all(panels: Panels, work: Workspace, count: int, lower: np.ndarray) -> None:
     """Scan the staged rows against every group. With several groups, the rows must be consecutive."""
     for slot in range(count):
-        work.starts[slot] = slot * (panels.values.shape[1] + 2)
+        work.starts[slot] = work.home[slot]
         work.best[slot] = work.rival[slot] = FAR
     for group in range(panels.n_groups):
         _scan_group(panels, group, work, count)
@@ -147,6 +157,11 @@ def scan_all(panels: Panels, work: Workspace, count: int, lower: np.ndarray) -> 
             )
             if panels.n_groups > 1:
                 store(lower, group * lower.shape[1] + work.row[0] + at, load(work.least, at, LANES))
+    _name_leaders(panels, work, count)
+
+
+@helper
+def _name_leaders(panels: Panels, work: Workspace, count: int) -> None:
     tagged, mask = work.best.view(np.uint32), np.uint32(panels.tag_mask)
     for slot in range(count):
         work.label[slot] = panels.labels[
@@ -157,18 +172,21 @@ def scan_all(panels: Panels, work: Workspace, count: int, lower: np.ndarray) -> 
 @routine
 def scan_in_reach(panels: Panels, work: Workspace, count: int, lower: np.ndarray) -> None:
     """Scan each staged row against the groups whose bound is within its reach."""
-    stride, tagged = panels.values.shape[1] + 2, work.scores.view(np.uint32)
     for group in range(panels.n_groups):
-        bounds, labels, n_queued = lower[group], panels.labels[group * panels.group_size :], uint64(0)
+        bounds, n_queued = lower[group], uint64(0)
         for slot in range(count):
-            work.queue[n_queued], work.starts[n_queued] = slot, slot * stride
+            work.queue[n_queued], work.starts[n_queued] = slot, work.home[slot]
             n_queued += uint64(bounds[work.row[slot]] <= work.reach[slot])
+        if group + 1 < panels.n_groups:
+            for slot in strides(0, count, 8):
+                prefetch(lower, (group + 1) * lower.shape[1] + work.row[uint64(slot)])
         _scan_group(panels, group, work, np.int64(n_queued))
         for at in range(n_queued):
             slot, score = work.queue[at], work.scores[at]
             bounds[work.row[slot]] = work.least[at]
             best = work.best[slot]
             work.rival[slot] = min(work.rival[slot], max(best, score))
-            if score < best:
-                work.best[slot], work.sibling[slot] = score, work.next_least[at]
-                work.label[slot] = labels[uint64(tagged[at] & panels.tag_mask)]
+            work.best[slot] = either(score < best, score, best)
+            work.sibling[slot] = either(score < best, work.next_least[at], work.sibling[slot])
+            work.group[slot] = either(score < best, float32(group), work.group[slot])
+    _name_leaders(panels, work, count)

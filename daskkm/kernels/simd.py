@@ -153,6 +153,21 @@ def as_pairs(_: Any, a: Any) -> Typed:
 
 
 @intrinsic
+def from_pairs(_: Any, a: Any) -> Typed:
+    """The int16 halves of each float32 lane, as twice as many floats."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        halves = builder.bitcast(
+            builder.extract_value(args[0], 0), ir.VectorType(ir.IntType(16), 2 * a.lanes)
+        )
+        return cgutils.pack_array(
+            builder, [builder.sitofp(halves, ir.VectorType(ir.FloatType(), 2 * a.lanes))]
+        )
+
+    return Vector(a.dtype, 2 * a.lanes)(a), emit
+
+
+@intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Typed:
     return _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), a, b)
 
@@ -285,6 +300,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
             builder.store(builder.fptrunc(builder.extract_value(args[2], level), kind), address, align=1)
 
     return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def either(_: Any, condition: Any, then: Any, otherwise: Any) -> Typed:
+    """A choice between scalars that never becomes a branch, for conditions that cannot be predicted."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        choice = builder.select(*args)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return then(types.boolean, then, then), emit
 
 
 @intrinsic

@@ -65,6 +65,10 @@ class Settings:
         return not isinstance(self.init, str)
 
     @property
+    def searches(self) -> bool:
+        return not self.start_is_given and self.init == "auto"
+
+    @property
     def n_starts(self) -> int:
         is_random = callable(self.init) or (isinstance(self.init, str) and self.init != "diagonal")
         return int(self.n_init) if is_random and self.n_init != "auto" else 1

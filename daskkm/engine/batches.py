@@ -45,6 +45,10 @@ class Batch(NamedTuple):
             self.points.take(indices), self.first, self.offsets[indices] if self.offsets.size else indices
         )
 
+    def among(self, numbers: range) -> "Batch":
+        start, stop = self.numbers.searchsorted([numbers.start, numbers.stop])
+        return self if stop - start == self.n_rows else self.take(np.arange(start, stop))
+
 
 def coalesced(batches: Iterable[Batch], block_rows: int) -> Iterator[Batch]:
     """Join runs of small batches, since each one costs some Python in every iteration."""
@@ -84,7 +88,7 @@ class Lottery:
         count = draw_winners(
             self.seed, batch.first, batch.offsets, batch.points.weights, squares, odds, winners
         )
-        sample = batch.take(winners.rows[:count].copy())
+        sample = batch if count == batch.n_rows else batch.take(winners.rows[:count].copy())
         if self.panels is None and not batch.points.weights.size:
             return sample  # All rows would get the same weight.
         boost = _rounded(1 / winners.chances[:count])  # Short weights keep the exact sums narrow.

@@ -17,7 +17,7 @@ from dask.utils import parse_bytes
 from daskkm.data.dataset import Dataset
 from daskkm.data.pieces import ArrayPiece, Piece
 from daskkm.data.tasks import block_rows
-from daskkm.engine.memory import Shape, available_memory, plan_memory
+from daskkm.engine.memory import Samples, Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
 from daskkm.engine.recipes import Recipe, split
 from daskkm.engine.scratch import Scratch
@@ -37,6 +37,9 @@ class Executor(Protocol):
 
     def run(self, phase: str, job: Job, combine: Combine) -> Partial:
         """Run the job's step on every shard, and combine the results in order."""
+
+    def parcels(self, n_bytes: int) -> int:
+        """In how many parts a stash of this size must come to the driver. One means that it may stay in memory."""
 
     def close(self) -> None:
         """Let go of all that was cached."""
@@ -76,9 +79,9 @@ def thread_count() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, sample_rows: int) -> Executor:
+def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, samples: Samples) -> Executor:
     itemsize = dataset.dtype.itemsize
-    shape = Shape(dataset.n_rows or 2**40, dataset.n_features, itemsize, k, dataset.reader_bytes, sample_rows)
+    shape = Shape(dataset.n_rows or 2**40, dataset.n_features, itemsize, k, dataset.reader_bytes, samples)
     if (client := current_client()) is not None:
         from daskkm.engine.workers import Workers
 
@@ -124,6 +127,9 @@ class Threads:
         tasks = [partial(run_step, job, recipe, self._plan) for recipe in self._recipes]
         return merge(combine, *run_on_threads(phase, tasks))
 
+    def parcels(self, n_bytes: int) -> int:
+        return -(-n_bytes // self._plan.stash_room)
+
     def close(self) -> None:
         self._cancelled.set()
         self._recipes = []
@@ -148,15 +154,9 @@ def _evaluate_once(dataset: Dataset, room: int) -> tuple[list[Piece], int]:
             with lock:
                 fits = held + size <= room
                 held += size * fits
-            try:
-                kept.append(
-                    ArrayPiece(block.rows, dataset.dtype, block.weights) if fits else scratch.write(block)
-                )
-            except OSError as error:
-                raise OSError(
-                    f"The rows do not fit in memory, and writing them to {scratch.folder} failed: "
-                    f"{error.strerror}. Free some space, or set TMPDIR to a larger disk."
-                ) from None
+            kept.append(
+                ArrayPiece(block.rows, dataset.dtype, block.weights) if fits else scratch.write(block)
+            )
         return kept
 
     tasks = [dask.delayed(keep, name="read", pure=False)(piece) for piece in dataset.delayed_pieces()]

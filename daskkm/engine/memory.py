@@ -12,7 +12,19 @@ DRIVER_SAMPLE_VALUES = 2**21  # a sample with more numbers than this stays with 
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**18, 2**24
 _BLOCKS_IN_FLIGHT = 4  # decoded columns, the block, a filtered copy, and per-row temporaries
+_LISTED_ROW_BYTES = 56  # a stashed row's shortlist, weight and position
+_STASH_SHARE = 0.3
 _ALLOCATOR_SHARE = 0.15  # lost to fragmentation, and to freed memory that is not yet returned
+
+
+class Samples(NamedTuple):
+    """The most rows that the driver draws."""
+
+    plain: int = 0
+    stashed: int = 0  # These can go to scratch disk.
+
+
+NO_SAMPLES = Samples()
 
 
 class Shape(NamedTuple):
@@ -23,7 +35,7 @@ class Shape(NamedTuple):
     itemsize: int
     k: int
     reader_bytes: int = 0
-    sample_rows: int = 0  # that the driver draws
+    samples: Samples = NO_SAMPLES
 
     @property
     def state_bytes(self) -> int:
@@ -40,7 +52,12 @@ class Shape(NamedTuple):
         """The samples and the k × d arrays that the driver holds."""
         most = max(DRIVER_SAMPLE_VALUES // self.n_features, 4 * self.k)
         row_bytes = self.n_features * (2 * self.itemsize + 8) + self.state_bytes + 48
-        return min(self.n_rows, self.sample_rows, most) * row_bytes + 3 * self.totals_bytes
+        listed = min(self.n_rows, self.samples.stashed) * _LISTED_ROW_BYTES
+        return min(self.n_rows, self.samples.plain, most) * row_bytes + listed + 3 * self.totals_bytes
+
+    @property
+    def stash_bytes(self) -> int:
+        return min(self.n_rows, self.samples.stashed) * (self.n_features + 2) * 4
 
 
 class MemoryPlan(NamedTuple):
@@ -48,11 +65,14 @@ class MemoryPlan(NamedTuple):
     block_rows: int
     room: int  # bytes that each thread may keep from one iteration to the next
     state_bytes: int  # per row kept
+    stash_room: int  # bytes for the driver's stash
 
 
 def plan_memory(limit: int, threads: int, shape: Shape, *, with_driver: bool, where: str) -> MemoryPlan:
     """Share `limit` bytes among as many threads as it can feed. `where` names the limit in errors."""
     usable = int(limit * (1 - _ALLOCATOR_SHARE)) - shape.driver_bytes * with_driver
+    stash_room = max(1, min(shape.stash_bytes * with_driver, int(usable * _STASH_SHARE)))
+    usable -= stash_room
     row_bytes = shape.n_features * shape.itemsize + shape.state_bytes + 16
     for count in range(threads, 0, -1):
         block = min(max(usable // count // 32, _SMALLEST_BLOCK, 16 * row_bytes), _LARGEST_BLOCK)
@@ -60,8 +80,8 @@ def plan_memory(limit: int, threads: int, shape: Shape, *, with_driver: bool, wh
         block = block_rows * row_bytes
         room = usable // count - _BLOCKS_IN_FLIGHT * block - shape.reader_bytes - 3 * shape.totals_bytes
         if room >= block:
-            return MemoryPlan(count, block_rows, room, shape.state_bytes)
-    needed = limit + int((block - room) / (1 - _ALLOCATOR_SHARE))
+            return MemoryPlan(count, block_rows, room, shape.state_bytes, stash_room)
+    needed = limit + int((block - room) / (1 - _ALLOCATOR_SHARE) / (1 - _STASH_SHARE * (stash_room > 1)))
     raise ValueError(
         f"{shape.k:,} clusters of {shape.n_features:,} features need about {format_bytes(needed)}, "
         f"but {where} allows {format_bytes(max(limit, 0))}. The partial sums take "

@@ -17,7 +17,7 @@ from daskkm.data.pieces import ArrayPiece
 from daskkm.data.tasks import block_rows
 from daskkm.engine.batches import Batch, Lottery
 from daskkm.engine.executors import Executor, Threads, open_executor
-from daskkm.engine.memory import Shape
+from daskkm.engine.memory import NO_SAMPLES, Samples, Shape
 from daskkm.engine.shards import Job, Shard
 from daskkm.engine.survey import Survey
 from daskkm.engine.tracking import Request, cluster_totals, known_labels, measured
@@ -60,9 +60,9 @@ class Rows:
         space: Space,
         k: int,
         memory_limit: int | str | None = None,
-        sample_rows: int = 0,
+        samples: Samples = NO_SAMPLES,
     ) -> Iterator[Rows]:
-        executor = open_executor(dataset, k, memory_limit, sample_rows)
+        executor = open_executor(dataset, k, memory_limit, samples)
         try:
             if not executor.n_rows:
                 raise ValueError("The data has no rows.")

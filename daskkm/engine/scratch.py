@@ -23,9 +23,16 @@ class Scratch:
 
     def write(self, block: Block) -> "ScratchPiece":
         """Raises OSError if the disk is full. Pieces written before stay whole."""
-        weights_at = None if block.weights is None else self._append(block.weights)
-        n_rows, n_features = block.rows.shape
-        return ScratchPiece(self, self._append(block.rows), weights_at, n_rows, n_features, block.rows.dtype)
+        try:
+            weights_at = None if block.weights is None else self._append(block.weights)
+            return ScratchPiece(
+                self, self._append(block.rows), weights_at, *block.rows.shape, block.rows.dtype
+            )
+        except OSError as error:
+            raise OSError(
+                f"The rows do not fit in memory, and writing them to {self.folder} failed: "
+                f"{error.strerror}. Free some space, or set TMPDIR to a larger disk."
+            ) from None
 
     def read(self, position: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         array = np.empty(shape, dtype)

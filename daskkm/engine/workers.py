@@ -59,6 +59,17 @@ class Workers:
             for future in futures:  # An error's traceback would keep them, and their shards, alive.
                 future.release()
 
+    def parcels(self, n_bytes: int) -> int:
+        if not self._slots:
+            self._place(worker_threads(self._client))
+        on_driver, on_worker = (
+            available_memory() // 4,
+            min(plan.room * plan.threads for _, plan, _ in self._slots) // 4,
+        )
+        if n_bytes <= min(on_driver, on_worker * len(self._threads)):
+            return 1
+        return -(-n_bytes // min(on_driver, on_worker))
+
     def close(self) -> None:
         for recipe in self._recipes.values():
             recipe.release()

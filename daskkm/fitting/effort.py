@@ -1,10 +1,24 @@
 """How hard init="auto" tries. It follows the data's shape and `tol`, never memory, cores or a clock."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
 
 _LARGEST_SAMPLE_VALUES = 2**24
+
+
+K = dict(on=1, d=32, k=16, per=5, br=16, sw=2, first=8, nb=2, lb=1, last=1, spare=0.002)
+
+
+class Round(NamedTuple):
+    """One round of the search for wide rows."""
+
+    n_rows: int
+    stashed: int  # the rows that those are chosen from
+    by_importance: bool
+    n_sweeps: int
+    splits: bool  # whether it hands twice as many centres to the next round
 
 
 @dataclass(frozen=True)
@@ -49,3 +63,41 @@ class Effort:
         scan = 10 + self.n_features / 2 + self.k * self.n_features / 300
         budget = (1e7 + self.n_rows * (scan + self.n_features)) * self._rigour / 25
         return min(30, int(0.5 + share * budget / (1e6 + 6 * sample_rows * scan)))
+
+    @property
+    def seeks_far_groups(self) -> bool:
+        """Whether to spend a pass on finding the worst-fitted rows."""
+        return self.tol <= 0.01
+
+    @property
+    def most_stashed(self) -> int:
+        return int(1.25 * self.rounds[-1].stashed) if self.rounds else 0
+
+    @property
+    def spares_last_move(self) -> bool:
+        """Whether a last move within `tol` is worth less than the pass that would have to follow it."""
+        return self.tol >= K["spare"]
+
+    @property
+    def rounds(self) -> list[Round]:
+        if self.n_features < K["d"] or self.k < K["k"] or not K["on"]:
+            return []
+        k, r = self.k, self._rigour
+
+        def capped(n):
+            return self.n_rows if self.n_rows <= 2 * n else int(n)
+
+        large = capped(min(K["per"] * r * k, 2**29 / self.n_features))
+        small = large if large == self.n_rows or not self.seeks_far_groups else min(large, 64 * k)
+        sizes = [large]
+        while sizes[0] / 2 >= K["first"] * k:
+            sizes.insert(0, sizes[0] // 2)
+        out = []
+        for n in sizes:
+            st, imp = (small, False) if n <= small else (large, True)
+            nb = (K["lb"] if r >= K.get("lr", 0) else 0) if n == large else 0 if n < K["br"] * k else K["nb"] if n <= 100 * k else K["lb"]
+            for _ in range(nb):
+                out += [Round(n, st, imp, K["sw"], True), Round(n, st, imp, K["sw"], False)]
+            if not nb:
+                out.append(Round(n, st, imp, K["sw"], False))
+        return out + [Round(n, st, imp, K["sw"], False)] * K["last"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskkm.data.dataset import Dataset
+from daskkm.engine.memory import Samples
 from daskkm.engine.rows import Rows
 from daskkm.fitting import starts
 from daskkm.fitting.effort import Effort
@@ -103,7 +104,11 @@ class Fitter(NamedTuple):
             observer.phase(f"Resuming from {journal.path}")
         observer.phase("Reading")
         try:
-            on_driver = 4 * sample_size(2**40) + profile_size(settings, dataset.n_features)
+            effort = Effort(settings.n_clusters, dataset.n_features, dataset.n_rows or 2**40, settings.tol)
+            on_driver = Samples(
+                4 * sample_size(2**40) + profile_size(settings, dataset.n_features),
+                effort.most_stashed * settings.searches,
+            )
             with Rows.open(dataset, space, settings.n_clusters, settings.memory_limit, on_driver) as rows:
                 prepared = Prepared(
                     rows, settings, seed, sample_size, journal, by_checksum=fingerprint is None
@@ -134,7 +139,11 @@ class Fitter(NamedTuple):
             )
 
         self.observer.phase("Iterating")
-        options: dict[str, Any] = {"largest_first": not settings.start_is_given, "on_iteration": report}
+        options: dict[str, Any] = {
+            "largest_first": not settings.start_is_given,
+            "spare_last_move": settings.searches and self.effort(len(start)).spares_last_move,
+            "on_iteration": report,
+        }
         with self.journal.stage("all rows"):
             return lloyd(rows, start, settings.tol, settings.max_iter, self.journal, **options)
 
@@ -172,7 +181,7 @@ class Fitter(NamedTuple):
             return starts.given(init, k, rows.space)
         if init == "diagonal":
             return starts.diagonal(rows.survey, k, rows.space)
-        if init == "auto":
+        if self.settings.searches:
             return search(self.prepared, self.effort(k), generator, self.journal)
         choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
         return choose(self.prepared.sample, k, rows.space, generator)

@@ -42,6 +42,7 @@ def lloyd(
     journal: Journal,
     *,
     largest_first: bool = False,
+    spare_last_move: bool = False,
     on_iteration: Callable[[Solution], None] | None = None,
 ) -> Solution:
     assign = _Assigner(rows, start, largest_first)
@@ -50,9 +51,11 @@ def lloyd(
         centers = rows.space.as_centers(now.means)
         relocated = _relocate_empty(rows, centers, now)
         shift = _shift(rows.space.squared_moves(now.centers, centers), now)
-        now = assign(centers, now)
+        converged = shift <= tol and not relocated
+        if not (converged and spare_last_move):
+            now = assign(centers, now)
         history = np.append(now.history, [[now.inertia, shift]], axis=0)
-        now = journal.note(now._replace(history=history, converged=shift <= tol and not relocated))
+        now = journal.note(now._replace(history=history, converged=converged))
         if on_iteration:
             on_iteration(now)
     # The last assignment may have changed the clusters' order, and with it the way that ties fall.
@@ -88,7 +91,10 @@ def _relocate_empty(rows: Rows, centers: np.ndarray, before: Solution) -> bool:
 
 def distinct(rows: np.ndarray) -> np.ndarray:
     """Without repeats, in the order of first appearance."""
-    return rows[np.sort(np.unique(rows + 0.0, axis=0, return_index=True)[1])]
+    firsts: dict[bytes, int] = {}
+    for i, row in enumerate(rows + 0.0):  # which turns −0 into 0
+        firsts.setdefault(row.tobytes(), i)
+    return rows[list(firsts.values())]
 
 
 class _Assigner:

@@ -13,6 +13,7 @@ from daskkm.engine.rows import Rows
 from daskkm.engine.survey import Survey
 from daskkm.fitting.journal import Journal
 from daskkm.kernels.distance import Points
+from daskkm.kernels.panels import Panels
 from daskkm.settings import Settings
 
 # The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
@@ -142,6 +143,12 @@ def fair_lottery(survey: Survey, seed: int, size: int) -> Lottery:
     if even.per_row == 1 or not survey.heaviest:
         return even
     return Lottery(seed, per_row=even.per_row / 2, per_weight=size / 2 / survey.total_weight)
+
+
+def importance_lottery(survey: Survey, seed: int, size: int, panels: Panels, mean_cost: float) -> Lottery:
+    """Half of the draws go by squared distance to the nearest centre, and the rest mostly by weight."""
+    per_weight, per_row = size / 2 / survey.total_weight, size / 8 / survey.n_weighty
+    return Lottery(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), panels)
 
 
 def _fence(values: np.ndarray) -> np.ndarray:

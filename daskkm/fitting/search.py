@@ -10,16 +10,19 @@ from daskkm.engine.rows import Rows
 from daskkm.fitting.effort import Effort
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
-from daskkm.fitting.preparation import Prepared, fair_lottery
+from daskkm.fitting.preparation import Prepared, fair_lottery, importance_lottery
 from daskkm.fitting.starts import kmeans_plus_plus
 from daskkm.fitting.swaps import Swaps
-
-_ROUGHEST_FAR_SEARCH = 0.01  # Above this `tol`, the pass that looks for far groups is saved.
+from daskkm.fitting.vectors import search_vectors
 
 
 def search(
     prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal
 ) -> np.ndarray:
+    if effort.rounds and not callable(prepared.rows.space.metric):
+        with journal.stage("vectors"):
+            if (centers := search_vectors(prepared, effort, generator, journal)) is not None:
+                return centers
     return refine(prepared, sketch(prepared, effort, generator, journal), effort, generator, journal)
 
 
@@ -52,16 +55,12 @@ def refine(
     rows, k = prepared.rows, effort.k
     centers = rows.space.as_centers(rough.means)
     large_seed, small_seed, swap_seed = generator.integers(2**62, size=3).tolist()
-    if rough.sizes.sum() >= effort.n_rows or effort.tol > _ROUGHEST_FAR_SEARCH:
+    if rough.sizes.sum() >= effort.n_rows or not effort.seeks_far_groups:
         return centers
 
     def by_importance(source: Rows, seed: int, size: int) -> Lottery:
-        """Half of the draws go by squared distance, and the rest mostly by weight."""
-        per_weight, mean_cost = size / 2 / source.survey.total_weight, rough.inertia / rough.weights.sum()
-        per_row = size / 8 / source.survey.n_weighty
-        return Lottery(
-            seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), rows.space.pack(centers)
-        )
+        mean_cost = rough.inertia / rough.weights.sum()
+        return importance_lottery(source.survey, seed, size, rows.space.pack(centers), mean_cost)
 
     def compute() -> Solution:
         size, fewer = effort.last_sample, 4 * effort.first_sample

@@ -80,7 +80,7 @@ def _checked(ks: Iterable[int], criterion: Criterion, settings: Settings) -> lis
         raise ValueError(
             f"criterion must be a function or one of {', '.join(map(repr, CRITERIA))}; got {criterion!r}."
         )
-    if settings.start_is_given or settings.init != "auto" or settings.n_starts > 1:
+    if not settings.searches or settings.n_starts > 1:
         raise ValueError("select_k finds its own starts, so it takes neither init nor n_init.")
     if not isinstance(ks, Iterable):
         raise ValueError(f"ks must list the values of k to try, such as range(2, 21); got {ks!r}.")

@@ -65,7 +65,7 @@ class Swaps(NamedTuple):
 
     def _breath(self, best: Solution, count: int, number: int) -> Solution:
         wider = self.settle("in", self._widened(best, count, number), _SETTLING)
-        return self.settle("out", merged(wider, len(best.centers), self.rows.space))
+        return self.settle("out", merged(wider.means, wider.weights, len(best.centers), self.rows.space))
 
     def _widened(self, solution: Solution, count: int, number: int) -> np.ndarray:
         """The means, and up to `count` new centres near rows drawn by their share of the inertia."""
@@ -76,24 +76,22 @@ class Swaps(NamedTuple):
         drawn = self.rows.draw(Lottery(seed, per_cost=(1.25 * count + 12) / solution.inertia, panels=panels))
         drawn = drawn.take(np.random.default_rng(seed).permutation(len(drawn.rows))[:count])
         labels, squares = space.nearest(drawn, panels)
-        # A centre on a typical row would win few others, so it only leans that way and splits the cluster.
-        is_far = squares * solution.weights[labels] > _FAR_OUT * solution.inertias[labels]
         means = space.as_centers(solution.means)
-        added = space.as_centers(drawn.rows)
-        added[~is_far] = means[labels[~is_far]] * (1 - _LEAN) + added[~is_far] * _LEAN
-        return np.vstack([means, space.as_centers(added)])
+        remoteness = squares * solution.weights[labels], solution.inertias[labels]
+        return np.vstack(
+            [means, space.as_centers(offshoots(means[labels], space.as_centers(drawn.rows), *remoteness))]
+        )
 
 
-def merged(solution: Solution, k: int, space: Space) -> np.ndarray:
+def offshoots(means: np.ndarray, rows: np.ndarray, costs: np.ndarray, inertias: np.ndarray) -> np.ndarray:
+    """A new centre for each row. `costs` are what its cluster's inertia would be if all rows were as far out."""
+    # A centre on a typical row would win few others, so it only leans that way and splits the cluster.
+    return np.where((costs > _FAR_OUT * inertias)[:, None], rows, means * (1 - _LEAN) + rows * _LEAN)
+
+
+def merged(means: np.ndarray, weights: np.ndarray, k: int, space: Space) -> np.ndarray:
     """The k centres that are left after dropping empty clusters and merging the cheapest pairs."""
-    filled = np.argsort(solution.weights == 0, kind="stable")[: max(k, np.count_nonzero(solution.weights))]
-    means, weights = solution.means[filled], solution.weights[filled]
-    if len(filled) > k:
-        offsets = (means - means[weights.argmax()]) * space.scales
-        homes = ward_merges(offsets / (np.median(np.abs(offsets).max(axis=1)) or 1), weights, len(means) - k)
-        totals = np.bincount(homes, weights, len(means))
-        absorbed = np.flatnonzero(totals == 0)
-        into = homes[absorbed]
-        np.add.at(means, into, (means[absorbed] - means[into]) * (weights[absorbed] / totals[into])[:, None])
-        means = means[totals > 0]
-    return space.as_centers(means)
+    filled = np.argsort(weights == 0, kind="stable")[: max(k, np.count_nonzero(weights))]
+    if len(filled) == k:
+        return space.as_centers(means[filled])
+    return space.as_centers(ward_merges(means[filled], weights[filled], space.scales, k))

@@ -84,7 +84,7 @@ def look_ahead(points: Points) -> int:
 def fetch(points: Points, i: int) -> None:
     """Start loading row i, which need not exist. Even for rows in order, this beats the hardware's guess."""
     n_features = points.rows.shape[1]
-    for first in strides(0, n_features, 64 // points.rows.itemsize):
+    for first in strides(0, n_features, 16 >> (points.rows.itemsize >> 3)):  # a cache line, without dividing
         prefetch(points.rows, int64(i) * n_features + first)
     prefetch(points.rows, (int64(i) + 1) * n_features - 1)  # Rows rarely start on a cache line.
 

@@ -14,8 +14,8 @@ from daskkm.kernels.jit import helper, kernel, routine
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import HUGE, Panels
 from daskkm.kernels.scan import FAR, Workspace, scan_all, scan_in_reach, score_one
-from daskkm.kernels.simd import LANES, if_less, load, maximum, multiply_add, root, splat, store
-from daskkm.kernels.staging import fetch_staged, stage
+from daskkm.kernels.simd import LANES, if_less, load, maximum, multiply_add, prefetch, root, splat, store
+from daskkm.kernels.staging import NARROW, fetch_staged, stage, stage_narrow
 
 _ROUNDING = 2.0**-60  # keeps a bound clear of float32 underflow
 _FRESH = np.empty(0, np.uint32)
@@ -74,7 +74,15 @@ def assign(
 @routine
 def _stage_batch(points: Points, panels: Panels, work: Workspace, count: int, coming: np.ndarray) -> None:
     """`coming` lists the rows from this batch on. If it is empty, they come in order."""
-    ahead = look_ahead(points)
+    ahead, n_features = look_ahead(points), points.rows.shape[1]
+    if n_features <= NARROW:
+        for slot in strides(0, count, 1):
+            i = int64(work.row[uint64(slot)])
+            prefetch(points.rows, (coming[uint64(slot + 64)] if slot + 64 < len(coming) else i) * n_features)
+            work.norm[uint64(slot)] = stage_narrow(
+                points, i, panels, work.staged, int64(work.home[uint64(slot)])
+            )
+        return
     for slot in strides(0, count, 1):
         i = int64(work.row[uint64(slot)])
         fetch(points, coming[uint64(slot + ahead)] if slot + ahead < len(coming) else i + ahead)

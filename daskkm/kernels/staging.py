@@ -6,7 +6,7 @@ A staged row is its terms (a float32 or a pair of int16 each), its squared norm,
 import numpy as np
 from numba import uint64
 
-from daskkm.kernels.distance import Points, features, fetch, look_ahead
+from daskkm.kernels.distance import Points, entry_or_one, features, fetch, look_ahead
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import NEGLIGIBLE, QUANTA, Panels
@@ -23,6 +23,7 @@ from daskkm.kernels.simd import (
     total,
 )
 
+NARROW = 4  # up to this many features, scalars beat vectors
 _HALF = LANES // 2
 
 
@@ -66,6 +67,20 @@ def stage(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int
             store(staged, start + (first >> 1), as_pairs(steps))
         staged[uint64(start + n_terms + 1)] = step
     staged[uint64(start + n_terms)] = rounded = np.float32(norm * (1 - panels.error))
+    return rounded
+
+
+@helper
+def stage_narrow(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int) -> np.float32:
+    n_features, factor, norm = points.rows.shape[1], entry_or_one(points.factors, i), 0.0
+    for f in range(NARROW):
+        if f < n_features:
+            shifted = (points.rows[uint64(i), f] * factor - panels.origin[f]) * (
+                panels.scales[f] * panels.unit
+            )
+            staged[uint64(start + f)] = shifted
+            norm += shifted * shifted
+    staged[uint64(start + n_features)] = rounded = np.float32(norm * (1 - panels.error))
     return rounded
 
 

@@ -1,0 +1,121 @@
+"""init="auto" for many clusters of wide rows, where a scan is dear and Lloyd's steps gain little from each.
+
+A round scans a sample once for shortlists, and then moves rows between the listed clusters by Hartigan's
+rule. The sample grows from round to round. Some rounds end by splitting every cluster, and the next by
+merging the cheapest pairs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.engine.stash import Stash
+from daskkm.fitting.effort import Effort, Round
+from daskkm.fitting.journal import Journal
+from daskkm.fitting.preparation import Prepared, fair_lottery, importance_lottery
+from daskkm.fitting.starts import random_rows
+from daskkm.fitting.swaps import merged, offshoots
+from daskkm.kernels.hartigan import Delegates, Partition, elect, enrol, sweep
+from daskkm.kernels.panels import Frame
+
+_LARGEST_COORDINATE = 2.0**40  # keeps squares within float32
+_FINEST = 1e-4  # the least inertia that staged rows resolve, as a share of their squared norms
+_HUDDLE = 0.1  # of the way from the mean to a row
+
+
+class Progress(NamedTuple):
+    n_rounds: int
+    centers: np.ndarray  # empty if the rows have proved too fine for this search
+    mean_cost: float
+    favoured: np.ndarray  # the centres whose worst-fitted rows the large sample favours
+
+
+def search_vectors(
+    prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal
+) -> np.ndarray | None:
+    """The centres, or None if rounded rows cannot tell the clusters apart."""
+    rows, space, k = prepared.rows, prepared.rows.space, effort.k
+    seed = int(generator.integers(2**62))
+    seeds = random_rows(prepared.sample, k, space, generator)
+    search = _Search(prepared, Frame.around(seeds, space.scales), k, seed)
+    if not search.is_in_range():
+        return None
+    now = journal.recall(Progress) or Progress(0, search.huddled(seeds), 0.0, seeds[:0])
+    panels, stash, stashed = space.pack(seeds, frame=search.frame), None, 0
+    for plan in effort.rounds[now.n_rounds :]:
+        if not now.centers.size:
+            break
+        if plan.stashed != stashed:
+            stash, stashed = None, plan.stashed  # Make room first.
+            lottery = fair_lottery(rows.survey, seed, stashed)
+            if plan.by_importance:
+                now = now if now.favoured.size else now._replace(favoured=now.centers)
+                lottery = importance_lottery(
+                    rows.survey, seed + 1, stashed, space.pack(now.favoured), now.mean_cost
+                )
+            stash = Stash(rows, lottery, stashed, panels)
+        assert stash is not None
+        now = journal.note(search.round(stash, plan, now))
+    return now.centers if now.centers.size else None
+
+
+class _Search(NamedTuple):
+    prepared: Prepared
+    frame: Frame
+    k: int
+    seed: int
+
+    def is_in_range(self) -> bool:
+        space, survey = self.prepared.rows.space, self.prepared.rows.survey
+        widths = 2.0 if space.cosine else (survey.greatest - survey.least) * space.scales
+        return bool(np.max(widths) < _LARGEST_COORDINATE / self.frame.unit)
+
+    def huddled(self, seeds: np.ndarray) -> np.ndarray:
+        """Centres on rows would lose nearly all rows to the most central one. These share them by direction."""
+        middle = seeds.mean(axis=0)
+        offsets = seeds - middle
+        lengths = np.sqrt(np.einsum("ij,ij,j->i", offsets, offsets, self.prepared.rows.space.scales**2))
+        return (
+            middle
+            + offsets
+            * np.divide(_HUDDLE * np.median(lengths), lengths, out=lengths, where=lengths > 0)[:, None]
+        )
+
+    def round(self, stash: Stash, plan: Round, before: Progress) -> Progress:
+        space, n_features = self.prepared.rows.space, before.centers.shape[1]
+        generator = np.random.default_rng([self.seed, before.n_rounds])
+        chosen = np.arange(stash.n_rows)
+        if plan.n_rows < plan.stashed:  # Each sample holds the smaller ones.
+            chosen = chosen[
+                np.random.default_rng(self.seed).random(stash.n_rows) < plan.n_rows / plan.stashed
+            ]
+        lists = stash.shortlists(chosen, space.pack(before.centers, frame=self.frame))
+        partition = Partition.empty(
+            len(before.centers), n_features, self.frame.unit * space.cosine, self.frame.paired
+        )
+        for step in [enrol] + [sweep] * plan.n_sweeps:
+            for members in stash.members(chosen, lists):
+                step(members, partition)
+
+        weights, inertias = partition.weights, np.maximum(partition.inertias, 0)
+        norms = weights * np.einsum("ij,ij->i", partition.means, partition.means)
+        if inertias[inertias < _FINEST * norms].sum() >= 0.01 * inertias.sum():
+            return before._replace(n_rounds=before.n_rounds + 1, centers=np.empty(0))
+        means = self._unstaged(partition.means)
+        means[weights == 0] = before.centers[weights == 0]
+        if len(means) > self.k:
+            means = merged(means, weights, self.k, space)
+        elif plan.splits:
+            delegates = Delegates.blank(partition)
+            for members in stash.members(chosen, lists):
+                elect(members, partition, generator.standard_exponential(len(members.chosen)), delegates)
+            added = offshoots(means, self._unstaged(delegates.rows), delegates.squares * weights, inertias)
+            means = np.vstack([means, added])
+        mean_cost = inertias.sum() / weights.sum() / self.frame.unit / self.frame.unit
+        return Progress(before.n_rounds + 1, space.as_centers(means), mean_cost, before.favoured)
+
+    def _unstaged(self, staged: np.ndarray) -> np.ndarray:
+        scales = self.prepared.rows.space.scales
+        centers = staged[:, : len(scales)] * (1 / (scales * self.frame.unit))
+        centers += self.frame.origin
+        return centers

@@ -1,0 +1,86 @@
+"""A few near centres for each row, from one rounded scan. Nothing here is exact, so it serves only searches."""
+
+from typing import Any
+
+import numpy as np
+from numba import int32, uint32
+
+from daskkm.kernels.distance import aligned_zeros
+from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.loops import strides
+from daskkm.kernels.panels import Panels
+from daskkm.kernels.scan import FAR, score_panel
+from daskkm.kernels.simd import LANES, STACK, load, load_stack, maximum, minimum, splat, store, with_low_bits
+from daskkm.kernels.staging import fetch_staged
+
+# The lanes fall into four classes. The two best of each cost next to nothing, and include the best two of all.
+_CLASSES = 4
+LENGTH = 2 * _CLASSES
+_BATCH_ROWS = 128
+_SLAB_BYTES = 24 * 1024  # centres that stay in the first-level cache while a batch passes
+
+
+def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.ndarray:
+    """LENGTH labels for each chosen row, the nearest first, perhaps with repeats. The panels must be in order."""
+    lists = np.empty((len(chosen), LENGTH), np.uint32)
+    slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES
+    mask = 2 ** (len(panels.labels) - 1).bit_length() - 1
+    best = aligned_zeros((2, _BATCH_ROWS * LANES), np.float32)
+    _shortlist(staged.reshape(-1), chosen, panels, slab, mask, np.zeros(_BATCH_ROWS, np.uint32), best, lists)
+    return lists
+
+
+@helper
+def _admit(least: Any, next_least: Any, scores: Any) -> tuple[Any, Any]:
+    return minimum(least, scores), minimum(next_least, maximum(least, scores))
+
+
+@kernel
+def _shortlist(
+    staged: np.ndarray,
+    chosen: np.ndarray,
+    panels: Panels,
+    slab: int,
+    mask: int,
+    starts: np.ndarray,
+    best: np.ndarray,
+    lists: np.ndarray,
+) -> None:
+    width, masks, second = panels.values.shape[1] + 2, splat(int32(mask), LANES), best.shape[1]
+    for taken in range(0, len(chosen), _BATCH_ROWS):
+        count = min(_BATCH_ROWS, len(chosen) - taken)
+        for slot in range(count):
+            starts[slot] = chosen[taken + slot] * width
+        for at in strides(0, best.size, LANES):
+            store(best, at, splat(FAR, LANES))
+        for first in range(0, len(panels.labels), slab):
+            for at in strides(0, count, STACK):
+                if first == 0:
+                    for coming in range(taken + at + STACK, min(taken + at + 2 * STACK, len(chosen))):
+                        fetch_staged(staged, chosen[coming] * width, width)
+                least, next_least = load_stack(best, at * LANES), load_stack(best, second + at * LANES)
+                for place in strides(first, min(first + slab, len(panels.labels)), LANES):
+                    scores = score_panel(panels, place, staged, starts, at)
+                    tagged = with_low_bits(scores, masks, load(panels.tags, place, LANES))
+                    least, next_least = _admit(least, next_least, tagged)
+                store(best, at * LANES, least)
+                store(best, second + at * LANES, next_least)
+        for slot in range(count):
+            _fold(best, slot, lists[taken + slot], mask, len(panels.centers))
+
+
+@helper
+def _fold(best: np.ndarray, slot: int, labels: np.ndarray, mask: int, k: int) -> None:
+    least = next_least = splat(FAR, _CLASSES)
+    for at in range(slot * LANES, (slot + 1) * LANES, _CLASSES):
+        least, next_least = _admit(least, next_least, load(best, at, _CLASSES))
+        next_least = minimum(next_least, load(best, best.shape[1] + at, _CLASSES))
+    scores = labels.view(np.float32)
+    store(scores, 0, least)
+    store(scores, _CLASSES, next_least)
+    leader = 0
+    for rival in range(1, _CLASSES):
+        leader = rival if scores[rival] < scores[leader] else leader
+    labels[0], labels[leader] = labels[leader], labels[0]
+    for at in range(LENGTH):
+        labels[at] = min(labels[at] & uint32(mask), uint32(k - 1))  # never the padding

@@ -39,7 +39,7 @@ class Executor(Protocol):
         """Run the job's step on every shard, and combine the results in order."""
 
     def parcels(self, n_bytes: int) -> int:
-        """In how many parts a stash of this size must come to the driver. One means that it may stay in memory."""
+        """In how many parts a stash of this size must come to the driver. If one, it may stay in memory."""
 
     def close(self) -> None:
         """Let go of all that was cached."""

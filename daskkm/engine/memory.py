@@ -1,5 +1,6 @@
 """The memory plan: from a limit and a shape to threads, block size and room to keep rows."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,14 +94,18 @@ def plan_memory(limit: int, threads: int, shape: Shape, *, with_driver: bool, wh
 
 def available_memory(root: Path = Path("/")) -> int:
     """What this process could still take, within the limits of its container or batch job."""
-    limits = [psutil.virtual_memory().available]
-    membership = root / "proc/self/cgroup"
+    limits = [int(text) for file in _limit_files(root) if (text := file.read_text().strip()).isdigit()]
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for limit in limits)])
+
+
+@cache
+def _limit_files(root: Path) -> list[Path]:
+    files, membership = [], root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers in ("", "memory"):  # cgroups version 2 and version 1
             name = "memory.limit_in_bytes" if controllers else "memory.max"
             for folder in [Path(group), *Path(group).parents]:
-                file = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
-                if file.exists() and (text := file.read_text().strip()).isdigit():
-                    limits.append(int(text) - psutil.Process().memory_info().rss)
-    return min(limits)
+                files.append(root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name)
+    return [file for file in files if file.exists()]

@@ -76,7 +76,8 @@ class Rows:
         """Few enough rows that round trips to workers would cost more than the work."""
         rows, weights, _ = points
         piece = ArrayPiece(rows, rows.dtype, weights if weights.size else None)
-        return cls(Threads([piece], Shape(len(rows), rows.shape[1], rows.itemsize, k)), space)
+        shape = Shape(len(rows), rows.shape[1], rows.itemsize, k, samples=Samples(stashed=len(rows)))
+        return cls(Threads([piece], shape), space)
 
     @property
     def n_passes(self) -> int:

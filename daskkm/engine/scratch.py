@@ -25,8 +25,9 @@ class Scratch:
         """Raises OSError if the disk is full. Pieces written before stay whole."""
         try:
             weights_at = None if block.weights is None else self._append(block.weights)
+            n_rows, n_features = block.rows.shape
             return ScratchPiece(
-                self, self._append(block.rows), weights_at, *block.rows.shape, block.rows.dtype
+                self, self._append(block.rows), weights_at, n_rows, n_features, block.rows.dtype
             )
         except OSError as error:
             raise OSError(

@@ -28,7 +28,7 @@ class Stash:
         """Draw about `size` rows, and stage them in the frame of `panels`."""
         self._pieces: list[Piece] = []
         self._block_rows = max(1, _BLOCK_BYTES // (4 * staged_width(panels)))
-        n_parcels = rows.executor.parcels(size * 4 * staged_width(panels))
+        n_parcels = rows.executor.parcels(min(size, rows.executor.n_rows) * 4 * staged_width(panels))
         scratch = Scratch() if n_parcels > 1 else None
         for low, high in pairwise(rows.executor.n_rows * i // n_parcels for i in range(n_parcels + 1)):
             step = partial(_draw, lottery, panels, range(low, high))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
 
 _LARGEST_SAMPLE_VALUES = 2**24
-
-
-K = dict(on=1, d=32, k=16, per=5, br=16, sw=2, first=8, nb=2, lb=1, last=1, spare=0.002)
+_LARGEST_STASH_VALUES = 2**29
+_WIDE = 16  # features, from which Hartigan's moves beat Lloyd's steps as a search
+_FIRST_ROUND_ROWS = 8  # per centre, at least
+_FAIR_ROUND_ROWS = 64  # per centre; larger samples favour the worst-fitted rows
 
 
 class Round(NamedTuple):
@@ -17,7 +18,6 @@ class Round(NamedTuple):
     n_rows: int
     stashed: int  # the rows that those are chosen from
     by_importance: bool
-    n_sweeps: int
     splits: bool  # whether it hands twice as many centres to the next round
 
 
@@ -76,28 +76,29 @@ class Effort:
     @property
     def spares_last_move(self) -> bool:
         """Whether a last move within `tol` is worth less than the pass that would have to follow it."""
-        return self.tol >= K["spare"]
+        return self.tol >= 0.002
 
     @property
     def rounds(self) -> list[Round]:
-        if self.n_features < K["d"] or self.k < K["k"] or not K["on"]:
+        """The search for wide rows: the sample doubles, and at each size clusters are split and merged."""
+        if self.n_features < _WIDE or self.k == 1:
             return []
-        k, r = self.k, self._rigour
-
-        def capped(n):
-            return self.n_rows if self.n_rows <= 2 * n else int(n)
-
-        large = capped(min(K["per"] * r * k, 2**29 / self.n_features))
-        small = large if large == self.n_rows or not self.seeks_far_groups else min(large, 64 * k)
-        sizes = [large]
-        while sizes[0] / 2 >= K["first"] * k:
+        sizes = [last := self._last_round_rows]
+        while sizes[0] // 2 >= _FIRST_ROUND_ROWS * self.k:
             sizes.insert(0, sizes[0] // 2)
-        out = []
-        for n in sizes:
-            st, imp = (small, False) if n <= small else (large, True)
-            nb = (K["lb"] if r >= K.get("lr", 0) else 0) if n == large else 0 if n < K["br"] * k else K["nb"] if n <= 100 * k else K["lb"]
-            for _ in range(nb):
-                out += [Round(n, st, imp, K["sw"], True), Round(n, st, imp, K["sw"], False)]
-            if not nb:
-                out.append(Round(n, st, imp, K["sw"], False))
-        return out + [Round(n, st, imp, K["sw"], False)] * K["last"]
+        fair = last if last == self.n_rows or not self.seeks_far_groups else _FAIR_ROUND_ROWS * self.k
+        fair = max((size for size in sizes if size <= fair), default=sizes[0])
+        rounds = []
+        for size in sizes:
+            plain = Round(size, fair if size <= fair else last, by_importance=size > fair, splits=False)
+            n_breaths = self.seeks_far_groups * (2 if 8 * size <= self.n_rows else 1)
+            rounds += [plain._replace(splits=True), plain] * n_breaths or [plain]
+        return rounds if self.spares_last_move else [*rounds, plain]
+
+    @property
+    def _last_round_rows(self) -> int:
+        """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
+        fewest = 5 * self._rigour * self.k
+        wanted = max(fewest, min(self.n_rows / 64, 10 * fewest))
+        wanted = max(min(wanted, _LARGEST_STASH_VALUES / self.n_features), 4 * self.k)
+        return self.n_rows if self.n_rows <= 1.5 * wanted else int(wanted)

@@ -84,7 +84,7 @@ class Swaps(NamedTuple):
 
 
 def offshoots(means: np.ndarray, rows: np.ndarray, costs: np.ndarray, inertias: np.ndarray) -> np.ndarray:
-    """A new centre for each row. `costs` are what its cluster's inertia would be if all rows were as far out."""
+    """A new centre for each row. `costs` are its cluster's inertia if all rows were as far out."""
     # A centre on a typical row would win few others, so it only leans that way and splits the cluster.
     return np.where((costs > _FAR_OUT * inertias)[:, None], rows, means * (1 - _LEAN) + rows * _LEAN)
 

@@ -1,4 +1,4 @@
-"""init="auto" for many clusters of wide rows, where a scan is dear and Lloyd's steps gain little from each.
+"""init="auto" for wide rows, where a scan is dear and Lloyd's steps gain little from each.
 
 A round scans a sample once for shortlists, and then moves rows between the listed clusters by Hartigan's
 rule. The sample grows from round to round. Some rounds end by splitting every cluster, and the next by
@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskkm.engine.batches import Lottery
+from daskkm.engine.rows import Rows
 from daskkm.engine.stash import Stash
 from daskkm.fitting.effort import Effort, Round
 from daskkm.fitting.journal import Journal
@@ -28,32 +30,29 @@ class Progress(NamedTuple):
     centers: np.ndarray  # empty if the rows have proved too fine for this search
     mean_cost: float
     favoured: np.ndarray  # the centres whose worst-fitted rows the large sample favours
+    favoured_cost: float  # and their mean cost
 
 
 def search_vectors(
     prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal
 ) -> np.ndarray | None:
     """The centres, or None if rounded rows cannot tell the clusters apart."""
-    rows, space, k = prepared.rows, prepared.rows.space, effort.k
+    space, k = prepared.rows.space, effort.k
     seed = int(generator.integers(2**62))
     seeds = random_rows(prepared.sample, k, space, generator)
     search = _Search(prepared, Frame.around(seeds, space.scales), k, seed)
     if not search.is_in_range():
         return None
-    now = journal.recall(Progress) or Progress(0, search.huddled(seeds), 0.0, seeds[:0])
+    now = journal.recall(Progress) or Progress(0, search.huddled(seeds), 0.0, seeds[:0], 0.0)
     panels, stash, stashed = space.pack(seeds, frame=search.frame), None, 0
     for plan in effort.rounds[now.n_rounds :]:
         if not now.centers.size:
             break
         if plan.stashed != stashed:
             stash, stashed = None, plan.stashed  # Make room first.
-            lottery = fair_lottery(rows.survey, seed, stashed)
-            if plan.by_importance:
-                now = now if now.favoured.size else now._replace(favoured=now.centers)
-                lottery = importance_lottery(
-                    rows.survey, seed + 1, stashed, space.pack(now.favoured), now.mean_cost
-                )
-            stash = Stash(rows, lottery, stashed, panels)
+            if plan.by_importance and not now.favoured.size:
+                now = now._replace(favoured=now.centers, favoured_cost=now.mean_cost)
+            stash = Stash(*search.source(plan, now, effort.driver_sample), stashed, panels)
         assert stash is not None
         now = journal.note(search.round(stash, plan, now))
     return now.centers if now.centers.size else None
@@ -71,7 +70,7 @@ class _Search(NamedTuple):
         return bool(np.max(widths) < _LARGEST_COORDINATE / self.frame.unit)
 
     def huddled(self, seeds: np.ndarray) -> np.ndarray:
-        """Centres on rows would lose nearly all rows to the most central one. These share them by direction."""
+        """Of centres on rows, the most central would win nearly all. These share the rows by direction."""
         middle = seeds.mean(axis=0)
         offsets = seeds - middle
         lengths = np.sqrt(np.einsum("ij,ij,j->i", offsets, offsets, self.prepared.rows.space.scales**2))
@@ -80,6 +79,18 @@ class _Search(NamedTuple):
             + offsets
             * np.divide(_HUDDLE * np.median(lengths), lengths, out=lengths, where=lengths > 0)[:, None]
         )
+
+    def source(self, plan: Round, now: Progress, n_on_driver: int) -> tuple[Rows, Lottery]:
+        """Where a round's stash is drawn from, and how."""
+        rows = self.prepared.rows
+        if plan.by_importance:
+            panels = rows.space.pack(now.favoured)
+            return rows, importance_lottery(
+                rows.survey, self.seed + 1, plan.stashed, panels, now.favoured_cost
+            )
+        if plan.stashed <= n_on_driver:  # That saves a pass.
+            rows = Rows.on_driver(self.prepared.sample, rows.space, self.k)
+        return rows, fair_lottery(rows.survey, self.seed, plan.stashed)
 
     def round(self, stash: Stash, plan: Round, before: Progress) -> Progress:
         space, n_features = self.prepared.rows.space, before.centers.shape[1]
@@ -93,7 +104,7 @@ class _Search(NamedTuple):
         partition = Partition.empty(
             len(before.centers), n_features, self.frame.unit * space.cosine, self.frame.paired
         )
-        for step in [enrol] + [sweep] * plan.n_sweeps:
+        for step in (enrol, sweep, sweep):
             for members in stash.members(chosen, lists):
                 step(members, partition)
 
@@ -112,7 +123,9 @@ class _Search(NamedTuple):
             added = offshoots(means, self._unstaged(delegates.rows), delegates.squares * weights, inertias)
             means = np.vstack([means, added])
         mean_cost = inertias.sum() / weights.sum() / self.frame.unit / self.frame.unit
-        return Progress(before.n_rounds + 1, space.as_centers(means), mean_cost, before.favoured)
+        return before._replace(
+            n_rounds=before.n_rounds + 1, centers=space.as_centers(means), mean_cost=mean_cost
+        )
 
     def _unstaged(self, staged: np.ndarray) -> np.ndarray:
         scales = self.prepared.rows.space.scales

@@ -43,7 +43,8 @@ class Partition(NamedTuple):
     @classmethod
     def empty(cls, k: int, n_features: int, radius: float, paired: bool) -> "Partition":
         room = aligned_zeros((k + 1, n_features + 1 + -(n_features + 1) % LANES), np.float32)
-        return cls(room[:k], *np.zeros((3, k)), radius, paired, room[k], np.zeros(LENGTH, np.float32))
+        weights, inertias, costs = np.zeros((3, k))
+        return cls(room[:k], weights, inertias, costs, radius, paired, room[k], np.zeros(LENGTH, np.float32))
 
 
 class Delegates(NamedTuple):

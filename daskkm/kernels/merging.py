@@ -1,6 +1,7 @@
 """Ward's merges: again and again, join the two clusters whose union adds the least inertia."""
 
 import numpy as np
+from numba import int64
 
 from daskkm.kernels.distance import Points, padded, squared_distance
 from daskkm.kernels.jit import kernel, routine
@@ -37,7 +38,7 @@ def _find_partner(
 ) -> tuple[int, float]:
     partner, least = j, np.inf
     for listed in others:
-        other = np.int64(homes[listed])
+        other = int64(homes[listed])
         cost = squared_distance(points, j, means, other, scales) / (lightness[j] + lightness[other])
         if other != j and (cost < least or partner == j):
             partner, least = other, cost
@@ -56,7 +57,7 @@ def _merge(
     partners: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    """`points` is a view of `means`. `lightness` is 1 / weight, and 0 for a cluster that has been absorbed."""
+    """`points` is a view of `means`. `lightness` is 1 / weight, and 0 for an absorbed cluster."""
     # Merging never brings a cluster's cheapest partner closer, so a stale cost is a lower bound, and a
     # partner need be looked for only when its cluster comes up as the cheapest.
     while n_merges > 0:

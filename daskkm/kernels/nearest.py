@@ -22,7 +22,7 @@ _FRESH = np.empty(0, np.uint32)
 
 
 def scan(points: Points, panels: Panels, staged: np.ndarray | None = None) -> Bounds:
-    """Labels and bounds for rows that have none yet. `staged` is room to keep the rows as they were scanned."""
+    """Labels and bounds for rows that have none yet. `staged` is room to keep the rows as scanned."""
     n_rows, n_features = points.rows.shape
     bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features).keeping(staged)
     assign(points, _FRESH, True, panels, bounds, work, Moves(_FRESH, _FRESH))
@@ -163,7 +163,7 @@ def _settle(points: Points, panels: Panels, bounds: Bounds, work: Workspace, cou
 
 @helper
 def _recheck(points: Points, panels: Panels, bounds: Bounds, work: Workspace, slot: int) -> int:
-    """The nearest centre in float64, among those that come within reach. Their groups' bounds become tight."""
+    """The nearest centre in float64, among those within reach. Their groups' bounds become tight."""
     i, reach, best, sibling, label = int64(work.row[slot]), work.reach[slot], np.inf, FAR, 0
     for group in range(len(bounds.lower)):
         if bounds.lower[group, i] > reach:

@@ -1,4 +1,4 @@
-"""A few near centres for each row, from one rounded scan. Nothing here is exact, so it serves only searches."""
+"""A few near centres for each row, from one rounded scan. It is not exact, so it serves only searches."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from daskkm.kernels.scan import FAR, score_panel
 from daskkm.kernels.simd import LANES, STACK, load, load_stack, maximum, minimum, splat, store, with_low_bits
 from daskkm.kernels.staging import fetch_staged
 
-# The lanes fall into four classes. The two best of each cost next to nothing, and include the best two of all.
+# The lanes fall into four classes. The best two of each come almost free, and include the best two of all.
 _CLASSES = 4
 LENGTH = 2 * _CLASSES
 _BATCH_ROWS = 128
@@ -21,7 +21,7 @@ _SLAB_BYTES = 24 * 1024  # centres that stay in the first-level cache while a ba
 
 
 def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.ndarray:
-    """LENGTH labels for each chosen row, the nearest first, perhaps with repeats. The panels must be in order."""
+    """LENGTH labels for each chosen row: the nearest first, perhaps with repeats. Needs panels in order."""
     lists = np.empty((len(chosen), LENGTH), np.uint32)
     slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES
     mask = 2 ** (len(panels.labels) - 1).bit_length() - 1

@@ -5,7 +5,7 @@ import inspect
 import os
 from pathlib import Path
 
-from benchmarks import interfaces, peers, scale
+from benchmarks import calls, interfaces, peers, scale
 from benchmarks.harness import Job
 
 SUITES = {
@@ -21,7 +21,8 @@ SUITES = {
         interfaces.labels,
         interfaces.select_k,
         interfaces.start_up,
-        interfaces.wide,
+        calls.arrays,
+        calls.files,
         scale.memory,
         scale.passes,
         scale.faults,

@@ -45,6 +45,13 @@ def in_process(function: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
+def local_client(n_workers: int, **options: Any) -> Any:
+    from distributed import Client
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
+    return Client(n_workers=n_workers, threads_per_worker=1, **local, **options)
+
+
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()

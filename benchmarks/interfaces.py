@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,55 +104,3 @@ def start_up() -> None:
     verdict("a small fit, seconds", best_of(3, small_fit), at_most=2)
     with tempfile.TemporaryDirectory() as empty:
         verdict("with compilation, seconds", timed(partial(small_fit, NUMBA_CACHE_DIR=empty))[0], at_most=15)
-
-
-_WIDE = [
-    (100, 3, 7),
-    (10_000, 100, 7),
-    (300_000, 3, 1000),
-    (1_000_000, 3, 7),
-    (300_000, 100, 7),
-    (50_000, 100, 1000),
-]
-
-
-def _calls(model: Any, rows: np.ndarray, **fit_options: Any) -> list[float]:
-    warnings.simplefilter("ignore")
-    model.fit(rows[: max(100, 2 * model.n_clusters)]).transform(rows[:10])
-    repeats = 3 if rows.size * model.n_clusters < 10**8 else 1
-    fit = best_of(repeats, lambda: model.fit(rows, **fit_options))
-    few = rows[: 10**8 // model.n_clusters]
-    return [
-        fit,
-        *(
-            best_of(3, call)
-            for call in (lambda: model.predict(rows), lambda: model.transform(few), lambda: model.score(rows))
-        ),
-    ]
-
-
-def _time_calls(library: str, case: Case, dtype: str, weighted: bool) -> list[float]:
-    from importlib import import_module
-
-    rows = np.concatenate(list(case.blocks()))
-    rows = ((rows - rows.min()) * (255 / np.ptp(rows))).astype(dtype)
-    weights = np.random.default_rng(0).random(len(rows)) if weighted else None
-    return _calls(import_module(library).KMeans(case.k, random_state=0), rows, sample_weight=weights)
-
-
-def wide() -> None:
-    """fit, predict, transform and score on arrays of awkward shapes and other types, against scikit-learn."""
-    cases = [(Case("overlapping", *shape), "float32", False) for shape in _WIDE]
-    middling = Case("overlapping", 1_000_000, 20, 30)
-    cases += [(middling, "float64", False), (middling, "uint8", False), (middling, "float32", True)]
-    print(f"{'':<56}" + "".join(f"{name:>20}" for name in ("fit", "predict", "transform", "score")))
-    for case, dtype, weighted in cases:
-        ours, theirs = (
-            in_process(_time_calls, library, case, dtype, weighted)
-            for library in ("daskkm", "sklearn.cluster")
-        )
-        cells = (f"{own * 1000:.1f} ms {peer / own:5.1f}×" for own, peer in zip(ours, theirs, strict=True))
-        print(
-            f"{f'{case}, {dtype}' + ', weighted' * weighted:<56}" + "".join(f"{cell:>20}" for cell in cells),
-            flush=True,
-        )

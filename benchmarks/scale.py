@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.data import Case
-from benchmarks.harness import in_process, timed, verdict
+from benchmarks.harness import in_process, local_client, timed, verdict
 from benchmarks.resources import peak_growth
 
 LARGE = Case("overlapping", 125_000_000, 16, 32)
@@ -56,15 +56,8 @@ def _fit_warm(case: Case, options: dict[str, Any]) -> Run:
     return _fit(case, options)
 
 
-def _client(n_workers: int, **options: Any) -> Any:
-    from distributed import Client
-
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
-    return Client(n_workers=n_workers, threads_per_worker=1, **local, **options)
-
-
 def _fit_on_small_workers(case: Case) -> tuple[Run, bool, int]:
-    with _client(2, memory_limit=WORKER_LIMIT) as client:
+    with local_client(2, memory_limit=WORKER_LIMIT) as client:
         before = client.run(os.getpid)
         run = _fit_warm(case, {})
         return run, client.run(os.getpid) == before, max(client.run(_peak_memory).values())
@@ -120,7 +113,7 @@ _SLOW = {"init": "random", "n_clusters": 24}
 def _kill_workers(n_moments: int) -> int:
     expected, same = _fit_warm(_FAULTY, _SLOW).bits, 0
     for share in np.linspace(0.02, 0.6, n_moments):
-        with _client(2) as client:
+        with local_client(2) as client:
             duration = _fit_warm(_FAULTY, _SLOW).seconds
             _, victim = client.run(os.getpid).popitem()
             killer = threading.Timer(share * duration, os.kill, (victim, signal.SIGKILL))
@@ -131,21 +124,8 @@ def _kill_workers(n_moments: int) -> int:
 
 
 def _kill_driver(n_moments: int) -> tuple[int, int]:
-    command = [
-        sys.executable,
-        "-m",
-        "daskkm",
-        "fit",
-        TENTH.path,
-        "-k",
-        "24",
-        "--init",
-        "random",
-        "--seed",
-        "0",
-        "--json",
-    ]
-    command += ["--tol", "0.0003"]
+    command = [sys.executable, "-m", "daskkm", "fit", TENTH.path, "--json"]
+    command += ["-k", "24", "--init", "random", "--seed", "0", "--tol", "1e-6"]
     duration, expected = timed(
         lambda: json.loads(subprocess.run(command, capture_output=True).stdout)["centers"]
     )
@@ -176,7 +156,7 @@ def faults(n_moments: int = 20) -> None:
 
 
 def _compute_bound(n_workers: int) -> float:
-    with _client(n_workers):
+    with local_client(n_workers):
         return _fit_warm(
             Case("overlapping", 1_000_000, 128, 2048), {"init": "random", "max_iter": 10}
         ).seconds
@@ -189,7 +169,7 @@ def _seconds_per_iteration() -> list[float]:
 
     warnings.simplefilter("ignore")
     case, results = Case("overlapping", 100_000, 4, 8, group_rows=100), []
-    with _client(2):
+    with local_client(2):
         for source in (case.path, da.from_array(next(case.blocks()), (100, 4))):
             stamps: list[float] = []
             KMeans(50, init="random", tol=0, max_iter=200, random_state=0, callback=_stamper(stamps)).fit(

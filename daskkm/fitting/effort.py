@@ -81,12 +81,22 @@ class Effort:
     @property
     def rounds(self) -> list[Round]:
         """The search for wide rows: the sample doubles, and at each size clusters are split and merged."""
+        last = self._last_round_rows
+        is_fair = last == self.n_rows or not self.seeks_far_groups
+        return self._rounds(last, last if is_fair else _FAIR_ROUND_ROWS * self.k)
+
+    @property
+    def sketch_rounds(self) -> list[Round]:
+        """A shorter search, on a uniform sample alone."""
+        last = min(self.first_sample, self._last_round_rows)
+        return self._rounds(last, last)
+
+    def _rounds(self, last: int, fair: int) -> list[Round]:
         if self.n_features < _WIDE or self.k == 1:
             return []
-        sizes = [last := self._last_round_rows]
+        sizes = [last]
         while sizes[0] // 2 >= _FIRST_ROUND_ROWS * self.k:
             sizes.insert(0, sizes[0] // 2)
-        fair = last if last == self.n_rows or not self.seeks_far_groups else _FAIR_ROUND_ROWS * self.k
         fair = max((size for size in sizes if size <= fair), default=sizes[0])
         rounds = []
         for size in sizes:

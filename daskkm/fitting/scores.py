@@ -60,12 +60,13 @@ def _davies_bouldin(points: Points, centers: np.ndarray, space: Space) -> float:
     if len(centers) < 2:
         return np.nan
     worst = []
-    for j in range(len(centers)):
-        apart = space.distances(Points.of(centers[j : j + 1]), centers)[0]
+    for start in range(0, len(centers), _COLUMNS):
+        span = np.arange(start, min(start + _COLUMNS, len(centers)))
+        apart = space.distances(Points.of(centers), centers[span])
         apart = np.sqrt(2 * apart) if space.cosine else apart  # as the radii are: along the chord
-        apart[j] = np.inf
-        worst.append(((radii[j] + radii) / np.where(apart > 0, apart, np.inf)).max())
-    return float(np.mean(worst))
+        apart[span, span - start] = np.inf
+        worst.append(((radii[:, None] + radii[span]) / np.where(apart > 0, apart, np.inf)).max(axis=0))
+    return float(np.concatenate(worst).mean())
 
 
 def _silhouettes(points: Points, rivals: Sequence[np.ndarray], space: Space) -> list[float]:

@@ -17,13 +17,18 @@ from daskkm.fitting.vectors import search_vectors
 
 
 def search(
-    prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal
+    prepared: Prepared,
+    effort: Effort,
+    generator: np.random.Generator,
+    journal: Journal,
+    rough: Solution | None = None,
 ) -> np.ndarray:
-    if effort.rounds and not callable(prepared.rows.space.metric):
-        with journal.stage("vectors"):
-            if (centers := search_vectors(prepared, effort, generator, journal)) is not None:
-                return centers
-    return refine(prepared, sketch(prepared, effort, generator, journal), effort, generator, journal)
+    """`rough` can stand in for the sketch."""
+    with journal.stage("vectors"):
+        if (centers := search_vectors(prepared, effort, effort.rounds, generator, journal)) is not None:
+            return centers
+    rough = rough or sketch(prepared, effort, generator, journal)
+    return _refine(prepared, rough, effort, generator, journal)
 
 
 def sketch(prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal) -> Solution:
@@ -48,7 +53,7 @@ def sketch(prepared: Prepared, effort: Effort, generator: np.random.Generator, j
     return journal.once("sketch", Solution, compute)
 
 
-def refine(
+def _refine(
     prepared: Prepared, rough: Solution, effort: Effort, generator: np.random.Generator, journal: Journal
 ) -> np.ndarray:
     """Swap and iterate on larger samples that favour the worst-fitted rows, which a uniform one misses."""

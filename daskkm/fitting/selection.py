@@ -14,9 +14,10 @@ from daskkm.fitting.fit import Fitter, Observer
 from daskkm.fitting.journal import Journal
 from daskkm.fitting.lloyd import Solution, lloyd
 from daskkm.fitting.scores import Score, scores_of
-from daskkm.fitting.search import refine, sketch
+from daskkm.fitting.search import search, sketch
 from daskkm.fitting.starts import kmeans_plus_plus, plain_sample_size
 from daskkm.fitting.swaps import Swaps
+from daskkm.fitting.vectors import search_vectors
 from daskkm.kernels.distance import Points
 from daskkm.model import Model
 from daskkm.settings import CRITERIA, Settings, check_count
@@ -64,8 +65,9 @@ def choose_k(
 
         start = rivals[best]
         if not is_whole:
-            effort = fitter.effort(ks[best])
-            start = refine(fitter.prepared, solutions[best], effort, generator, fitter.journal)
+            start = search(
+                fitter.prepared, fitter.effort(ks[best]), generator, fitter.journal, solutions[best]
+            )
         model = fitter.model(fitter.finish(start))
         scores[best] = score(
             [model.centers], [Tally(model.sizes, model.inertias / rows.space.cost_per_square)]
@@ -96,8 +98,12 @@ def _fit_sample(fitter: Fitter, k: int, tol: float) -> Solution:
     fitter.observer.phase(f"Fitting k = {k}")
     prepared, journal = fitter.prepared, fitter.journal
     effort = fitter.effort(k)
-    with journal.stage(f"k {k}"):
-        start = sketch(prepared, effort, np.random.default_rng([fitter.seed, k]), journal).centers
+    generator = np.random.default_rng([fitter.seed, k])
+    with journal.stage(f"k {k} vectors"):
+        start = search_vectors(prepared, effort, effort.sketch_rounds, generator, journal)
+    if start is None:
+        with journal.stage(f"k {k}"):
+            start = sketch(prepared, effort, generator, journal).centers
     sample = Rows.on_driver(prepared.sample, prepared.rows.space, k)
     return lloyd(sample, start, tol, fitter.settings.max_iter, Journal())
 

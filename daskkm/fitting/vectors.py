@@ -34,10 +34,12 @@ class Progress(NamedTuple):
 
 
 def search_vectors(
-    prepared: Prepared, effort: Effort, generator: np.random.Generator, journal: Journal
+    prepared: Prepared, effort: Effort, rounds: list[Round], generator: np.random.Generator, journal: Journal
 ) -> np.ndarray | None:
-    """The centres, or None if rounded rows cannot tell the clusters apart."""
+    """The centres, or None if this search does not suit the rows, as when rounding blurs the clusters."""
     space, k = prepared.rows.space, effort.k
+    if not rounds or callable(space.metric):
+        return None
     seed = int(generator.integers(2**62))
     seeds = random_rows(prepared.sample, k, space, generator)
     search = _Search(prepared, Frame.around(seeds, space.scales), k, seed)
@@ -45,7 +47,7 @@ def search_vectors(
         return None
     now = journal.recall(Progress) or Progress(0, search.huddled(seeds), 0.0, seeds[:0], 0.0)
     panels, stash, stashed = space.pack(seeds, frame=search.frame), None, 0
-    for plan in effort.rounds[now.n_rounds :]:
+    for plan in rounds[now.n_rounds :]:
         if not now.centers.size:
             break
         if plan.stashed != stashed:

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 from daskkm import KMeans, read_parquet
+from daskkm.kernels.simd import LANES
 
 ROWS = oracle.blobs(120_000, 5, 9, 2.0)
 ROWS[::40_000] *= 300
@@ -87,8 +88,11 @@ def test_input_is_never_changed():
     assert (rows == ROWS).all() and (weights == WEIGHTS).all() and (start == ROWS[:3]).all()
 
 
-def test_narrow_vectors_and_no_writable_cache(tmp_path):
-    """Kernels compiled for a plain CPU, with nowhere to cache them, find the same exact result."""
+@pytest.mark.parametrize(("cpu", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx2,+fma", 8)])
+def test_narrow_vectors_and_no_writable_cache(tmp_path, cpu, features, lanes):
+    """Kernels compiled for a plainer CPU, with nowhere to cache them, find the same exact result."""
+    if lanes > LANES:
+        pytest.skip("this CPU lacks AVX2")
     script = """
 import sys, numpy as np
 from daskkm.data.sources import as_dataset
@@ -96,22 +100,24 @@ from daskkm.fitting.fit import Observer, fit
 from daskkm.kernels import nearest, simd
 from daskkm.settings import Settings
 rows = np.load(sys.argv[1])
-model = fit(as_dataset(rows), Settings(40, init=rows[:40], tol=0), Observer()).model
-print(simd.LANES, nearest.assign.stats.cache_path, model.inertia.hex(), "distributed" in sys.modules)
+exact = fit(as_dataset(rows), Settings(100, init=rows[:100], tol=0), Observer()).model
+searched = fit(as_dataset(rows), Settings(100, random_state=0), Observer()).model
+print(simd.LANES, nearest.assign.stats.cache_path, exact.inertia, searched.inertia)
+print("distributed" in sys.modules)
 """
-    rows = oracle.blobs(2000, 21, 5)
+    rows = oracle.blobs(3000, 27, 100, 3.0)
     np.save(tmp_path / "rows.npy", rows)
     # Root can write anywhere, so Numba is left with one place to cache, and that is beneath a file.
     environment = os.environ | {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CPU_NAME": cpu,
+        "NUMBA_CPU_FEATURES": features,
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
         "NUMBA_CACHE_DIR": str(tmp_path / "rows.npy" / "cache"),
     }
     command = [sys.executable, "-c", script, tmp_path / "rows.npy"]
-    lanes, cache, inertia, has_distributed = subprocess.check_output(
-        command, env=environment, text=True
-    ).split()
-    assert (lanes, has_distributed) == ("4", "False")
+    output = subprocess.check_output(command, env=environment, text=True)
+    n_lanes, cache, exact, searched, has_distributed = output.split()
+    assert (int(n_lanes), has_distributed) == (lanes, "False")
     assert cache == "None" or not hasattr(numba.config, "CACHE_LOCATOR_CLASSES")
-    assert inertia == KMeans(40, init=rows[:40], tol=0).fit(rows).inertia_.hex()
+    assert float(exact) == KMeans(100, init=rows[:100], tol=0).fit(rows).inertia_
+    assert float(searched) == pytest.approx(KMeans(100, random_state=0).fit(rows).inertia_, rel=0.01)

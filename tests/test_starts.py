@@ -55,6 +55,15 @@ def test_an_unseeded_fit_records_its_seed():
     assert oracle.bits(KMeans(7, random_state=model.seed_).fit(rows)) == oracle.bits(model)
 
 
+def test_at_a_loose_tol_the_last_small_move_is_not_made():
+    rows, events = oracle.blobs(50_000, 4, 10, 2.0), []
+    model = KMeans(30, tol=0.01, random_state=0, callback=events.append).fit(rows)
+    assert model.inertia_ == pytest.approx(oracle.inertia(rows, model.cluster_centers_), rel=1e-9)
+    np.testing.assert_array_equal(model.labels_, oracle.nearest(rows, model.cluster_centers_))
+    next_step = KMeans(30, init=model.cluster_centers_, tol=0.01).fit(rows).history_
+    assert [step.shift for step in next_step] == pytest.approx([events[-1].shift])
+
+
 def test_clusters_are_numbered_largest_first():
     sizes = KMeans(30, random_state=0).fit(oracle.blobs(50_000, 4, 10)).cluster_sizes_
     assert list(sizes) == sorted(sizes, reverse=True)

@@ -103,7 +103,8 @@ class Effort:
             plain = Round(size, fair if size <= fair else last, by_importance=size > fair, splits=False)
             n_breaths = self.seeks_far_groups * (2 if 8 * size <= self.n_rows else 1)
             rounds += [plain._replace(splits=True), plain] * n_breaths or [plain]
-        return rounds if self.spares_last_move else [*rounds, plain]
+        is_dear = self.spares_last_move and 8 * last > self.n_rows
+        return rounds if is_dear else [*rounds, plain]
 
     @property
     def _last_round_rows(self) -> int:

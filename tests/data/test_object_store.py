@@ -1,5 +1,6 @@
 import pickle
 import traceback
+from threading import get_ident
 from uuid import uuid4
 
 import fsspec
@@ -66,6 +67,17 @@ def test_reading(fs, bucket, options):
     for use in (dataset.check, dataset.to_dask_array().compute):
         with pytest.raises(OSError, match=f"s3://{bucket}/data/part.3.parquet has changed"):
             use()
+
+
+def test_tiny_files_are_opened_in_parallel_and_share_tasks(fs, bucket, options, monkeypatch):
+    for i in range(12, 100):
+        upload(fs, f"{bucket}/data/part.{i}.parquet", [float(i)])
+    threads, open_file = set(), type(fs)._open
+    monkeypatch.setattr(type(fs), "_open", lambda *a, **k: threads.add(get_ident()) or open_file(*a, **k))
+    dataset = read_parquet(f"s3://{bucket}/data", storage_options=options)
+    assert len(threads) > 8
+    assert dataset.to_dask_array().npartitions <= 2
+    assert KMeans(1).fit(dataset).cluster_centers_ == [[49.5]]
 
 
 def test_credentials_show_nowhere(fs, bucket, options):

@@ -16,9 +16,28 @@ class NotNumbers(ValueError, TypeError):
     """Objects that are not numbers. scikit-learn's protocol wants a TypeError for them."""
 
 
-class ArrayDataset(Dataset):
-    named = False
+class HeldDataset(Dataset):
+    """Rows that are in the driver's memory, as one piece."""
+
     in_memory = True
+    _piece: Piece
+
+    @property
+    def n_rows(self) -> int:
+        return self._piece.n_rows
+
+    def pieces(self) -> list[Piece]:
+        return [self._piece]
+
+    def piece_graph(self) -> PieceGraph:
+        """The rows get a key of their own, so that a cluster is not sent a copy with every task."""
+        key = unique_name("rows")
+        return PieceGraph({key: DataNode(key, self._piece)}, [TaskRef(key)], [self.n_rows])
+
+
+class ArrayDataset(HeldDataset):
+    named = False
+    _piece: ArrayPiece
 
     def __init__(self, source: Any, request: Request) -> None:
         rows = numeric_array(source, "X")
@@ -39,22 +58,6 @@ class ArrayDataset(Dataset):
     @property
     def dtype(self) -> np.dtype:
         return self._piece.dtype
-
-    @property
-    def n_rows(self) -> int:
-        return self._piece.n_rows
-
-    def pieces(self) -> list[Piece]:
-        return [self._piece]
-
-    def piece_graph(self) -> PieceGraph:
-        return held_once(self._piece)
-
-
-def held_once(piece: Piece) -> PieceGraph:
-    """Rows in memory get a key of their own, so that a cluster is not sent a copy with every task."""
-    key = unique_name("rows")
-    return PieceGraph({key: DataNode(key, piece)}, [TaskRef(key)], [piece.n_rows])
 
 
 def float_type(dtype: np.dtype) -> np.dtype:

@@ -201,6 +201,8 @@ def _coerce(value: Any, kind: pa.DataType) -> Any:
     """The value as a column of this type means it: text as a time, a float as a decimal."""
     if types.is_timestamp(kind) and isinstance(value, str | date):
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
+        if kind.tz and kind.tz[0] in "+-" and not moment.tzinfo:  # Older pyarrow knows no such zone.
+            moment = datetime.fromisoformat(moment.isoformat() + kind.tz)
         if kind.tz and not moment.tzinfo:
             return _compute("assume_timezone", pa.scalar(moment), timezone=kind.tz).as_py()
         return pa.scalar(moment, pa.timestamp("us", kind.tz)).as_py() if moment.tzinfo else moment

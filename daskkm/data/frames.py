@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from daskkm.data import arrow, selection
-from daskkm.data.arrays import check_numeric, check_shape, held_once, row_weights
+from daskkm.data.arrays import HeldDataset, check_numeric, check_shape, row_weights
 from daskkm.data.dataset import ColumnDataset, Request
 from daskkm.data.layout import Layout, plan_layout
-from daskkm.data.pieces import BadRow, Block, Piece
-from daskkm.data.tasks import PieceGraph
+from daskkm.data.pieces import BadRow, Block
 
 _PROBE_ROWS = 1024
 
@@ -109,9 +108,7 @@ class FramePiece:
         pass
 
 
-class FrameDataset(ColumnDataset):
-    in_memory = True
-
+class FrameDataset(HeldDataset, ColumnDataset):
     def __init__(self, source: Any, request: Request) -> None:
         super().__init__(source, request)
         check_shape(source.shape)
@@ -119,16 +116,6 @@ class FrameDataset(ColumnDataset):
         self.named = frame.named
         self.layout = frame.layout(request)
         self._piece = FramePiece.of(source, self.layout, request.weight, first_row=0)
-
-    @property
-    def n_rows(self) -> int:
-        return self._piece.n_rows
-
-    def pieces(self) -> list[Piece]:
-        return [self._piece]
-
-    def piece_graph(self) -> PieceGraph:
-        return held_once(self._piece)
 
 
 def _type_of(name: str, column: Any) -> pa.DataType:

@@ -15,7 +15,7 @@ from daskkm import KMeans, read_parquet
 from daskkm.data.inspection import inspect
 from daskkm.data.labels import write_labels
 from daskkm.data.reader import ParquetPiece
-from daskkm.data.storage import redact
+from daskkm.data.storage import File, redact
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+value"
 
@@ -72,8 +72,8 @@ def test_reading(fs, bucket, options):
 def test_tiny_files_are_opened_in_parallel_and_share_tasks(fs, bucket, options, monkeypatch):
     for i in range(12, 100):
         upload(fs, f"{bucket}/data/part.{i}.parquet", [float(i)])
-    threads, open_file = set(), type(fs)._open
-    monkeypatch.setattr(type(fs), "_open", lambda *a, **k: threads.add(get_ident()) or open_file(*a, **k))
+    threads, open_file = set(), File.open
+    monkeypatch.setattr(File, "open", lambda file: threads.add(get_ident()) or open_file(file))
     dataset = read_parquet(f"s3://{bucket}/data", storage_options=options)
     assert len(threads) > 8
     assert dataset.to_dask_array().npartitions <= 2

@@ -23,6 +23,9 @@ EXPECTED_FAILURES = {
         "Seeding draws rows at random, so weighted and repeated rows can start differently, "
         "as they do in scikit-learn's own KMeans."
     ),
+    "check_sample_weight_equivalence_on_sparse_data": (
+        "Sparse input is refused, as the tags say, but scikit-learn 1.6 runs this check anyway."
+    ),
 }
 
 

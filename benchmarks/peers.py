@@ -166,7 +166,7 @@ def quality(data: Path | None = None, n_seeds: int = 10) -> None:
     verdict("against bkmeans", seconds["bkmeans"] / seconds["daskkm"], at_least=1)
 
 
-def embeddings(data: Path | None = None, n_seeds: int = 1, cases: slice = slice(1)) -> None:
+def embeddings(data: Path | None = None, n_seeds: int = 3, cases: slice = slice(1)) -> None:
     """Large k on wide vectors, against the specialists. Saves its figures for benchmarks.chart."""
     jobs = list(map(job_of, EMBEDDINGS[cases]))
     if not cases.start:
@@ -178,9 +178,9 @@ def embeddings(data: Path | None = None, n_seeds: int = 1, cases: slice = slice(
         ]
         jobs = [*_real(data, "fashion_mnist", 256), *words, *jobs]
     specialists = {
-        "faiss": tools.faiss_fit,
-        "rabitqlib": tools.rabitq_fit,
         "superkmeans": tools.superkmeans_fit,
+        "rabitqlib": tools.rabitq_fit,
+        "faiss": tools.faiss_fit,
     }
     record = FOLDER / "embeddings.json"
     for job in jobs:
@@ -199,5 +199,5 @@ def embeddings(data: Path | None = None, n_seeds: int = 1, cases: slice = slice(
 
 
 def huge_embeddings(data: Path | None = None, n_seeds: int = 1) -> None:
-    """The same on a million vectors of 768, with k 4,096. Takes about half an hour on two cores."""
+    """The same on a million vectors of 768, with k 4,096. Takes most of an hour on two cores."""
     embeddings(data, n_seeds, slice(1, None))

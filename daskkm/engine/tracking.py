@@ -20,9 +20,11 @@ from daskkm.kernels.distance import ABSENT
 from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Panels
 from daskkm.kernels.scan import Workspace
-from daskkm.kernels.staging import blank_stage, staged_width
+from daskkm.kernels.staging import stage_all, staged_width
 from daskkm.kernels.sums import Grid, add_rows, move_rows
 from daskkm.space import own_squares
+
+_MOVES_BEFORE_STAGING = 3  # A shorter fit would not repay the fresh memory.
 
 
 class Request(NamedTuple):
@@ -40,14 +42,11 @@ class Tracker:
         self._forecast: Forecast | None = None
         self._span, self.nbytes = np.inf, 0
         self._work = Workspace.of(len(shard.space.scales))
-        border, keeps_staged = None, _has_room_to_stage(shard, request.panels)
+        self._n_moves, border = 0, None
         for batch in shard.batches():
-            staged = blank_stage(batch.n_rows, request.panels) if keeps_staged else None
-            self.segments.append(
-                segment := Segment(batch.points, scan(batch.points, request.panels, staged), staged)
-            )
+            self.segments.append(segment := Segment(batch.points, scan(batch.points, request.panels)))
             self._add(segment)
-            self.nbytes += segment.bounds.nbytes + (0 if staged is None else staged.nbytes)
+            self.nbytes += segment.bounds.nbytes
             if shard.too_large:
                 if border is None:
                     self._forecast = Forecast(request.panels, earlier_centers)
@@ -62,8 +61,7 @@ class Tracker:
         if old.unit != new.unit or not np.array_equal(old.labels, new.labels):
             return False
         if self._forecast is None or self._span == np.inf:
-            is_staged = any(segment.staged is not None for segment in self.segments)
-            return not is_staged or (new.paired and np.array_equal(old.origin, new.origin))
+            return not self._is_staged or (new.paired and np.array_equal(old.origin, new.origin))
         return self._forecast.covers(new, self._span) and np.array_equal(
             self.request.anchors, request.anchors
         )
@@ -73,7 +71,7 @@ class Tracker:
         panels, anchors, grid = request
         drift = Drift.between(self.request.panels.centers, panels)
         reanchored = anchors is not self.request.anchors and not np.array_equal(anchors, self.request.anchors)
-        self.request = request
+        self.request, self._n_moves = request, self._n_moves + 1
         if reanchored:
             self.totals[:] = 0
         longest = max((len(segment.bounds.labels) for segment in self.segments), default=0)
@@ -94,17 +92,23 @@ class Tracker:
                 moved = Moves(moves.rows[:n_moved], moves.origins[:n_moved])
                 move_rows(self.totals, points, bounds.labels, moved, anchors, panels.scales, grid)
 
+    def stage_if_it_pays(self, shard: Shard) -> None:
+        """Rows in int16 are quicker to fetch than the originals, and need no rounding again."""
+        panels, n_rows = self.request.panels, sum(segment.n_rows for segment in self.segments)
+        if self._n_moves < _MOVES_BEFORE_STAGING or self._is_staged or not (panels.paired and shard.held):
+            return
+        size = n_rows * 4 * staged_width(panels)
+        if shard.held_bytes + n_rows * shard.plan.state_bytes + size <= shard.plan.room:
+            self.segments = [s._replace(staged=stage_all(s.points, panels)) for s in self.segments]
+            self.nbytes += size
+
+    @property
+    def _is_staged(self) -> bool:
+        return any(segment.staged is not None for segment in self.segments)
+
     def _add(self, segment: Segment) -> None:
         panels, anchors, grid = self.request
         add_rows(self.totals, segment.points, segment.bounds.labels, ABSENT, anchors, panels.scales, grid)
-
-
-def _has_room_to_stage(shard: Shard, panels: Panels) -> bool:
-    """Rows in int16 are quicker to fetch than the originals, and need no rounding again."""
-    if not (panels.paired and shard.held):
-        return False
-    n_rows = sum(batch.n_rows for batch in shard.held)
-    return shard.held_bytes + n_rows * (shard.plan.state_bytes + 4 * staged_width(panels)) <= shard.plan.room
 
 
 def cluster_totals(request: Request, shard: Shard) -> np.ndarray:
@@ -119,6 +123,7 @@ def cluster_totals(request: Request, shard: Shard) -> np.ndarray:
         return totals
     earlier_centers = None
     if isinstance(shard.derived, Tracker) and shard.derived.request.anchors.shape == request.anchors.shape:
+        shard.derived.stage_if_it_pays(shard)
         if shard.derived.can_follow(request):
             shard.derived.follow(request)
             return shard.derived.totals.copy()

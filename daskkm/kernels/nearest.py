@@ -21,10 +21,10 @@ _ROUNDING = 2.0**-60  # keeps a bound clear of float32 underflow
 _FRESH = np.empty(0, np.uint32)
 
 
-def scan(points: Points, panels: Panels, staged: np.ndarray | None = None) -> Bounds:
-    """Labels and bounds for rows that have none yet. `staged` is room to keep the rows as scanned."""
+def scan(points: Points, panels: Panels) -> Bounds:
+    """Labels and bounds for rows that have none yet."""
     n_rows, n_features = points.rows.shape
-    bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features).keeping(staged)
+    bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features)
     assign(points, _FRESH, True, panels, bounds, work, Moves(_FRESH, _FRESH))
     return bounds
 
@@ -53,7 +53,7 @@ def assign(
         for slot in range(count):
             work.row[slot] = i = taken + slot if fresh else int64(suspects[uint64(taken + slot)])
             work.home[slot] = (i if work.lasting else slot) * (panels.values.shape[1] + 2)
-        if fresh or not work.lasting:
+        if not work.lasting:
             _stage_batch(points, panels, work, count, suspects[taken:])
         if fresh or not (work.lasting or panels.n_groups > 1):
             scan_all(panels, work, count, bounds.lower)

@@ -70,7 +70,7 @@ class Workspace(NamedTuple):
         return cls._make([*arrays, staged, False])
 
     def keeping(self, staged: np.ndarray | None) -> "Workspace":
-        """With rows that are staged once, in room from `blank_stage`."""
+        """With the rows that `stage_all` has made, if any."""
         return self if staged is None else self._replace(staged=staged, lasting=True)
 
 

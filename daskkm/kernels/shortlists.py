@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int32, uint32
 
-from daskkm.kernels.distance import aligned_zeros
+from daskkm.kernels.distance import Points, aligned_zeros
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import Panels
@@ -26,7 +26,8 @@ def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.nda
     slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES
     mask = 2 ** (len(panels.labels) - 1).bit_length() - 1
     best = aligned_zeros((2, _BATCH_ROWS * LANES), np.float32)
-    _shortlist(staged.reshape(-1), chosen, panels, slab, mask, np.zeros(_BATCH_ROWS, np.uint32), best, lists)
+    flat = Points.of(staged.reshape(-1)).rows
+    _shortlist(flat, chosen, panels, slab, mask, np.zeros(_BATCH_ROWS, np.uint32), best, lists)
     return lists
 
 

@@ -31,16 +31,16 @@ def staged_width(panels: Panels) -> int:
     return int(panels.values.shape[1]) + 2
 
 
-def blank_stage(n_rows: int, panels: Panels) -> np.ndarray:
-    """Room for staged rows. The last one needs more, for its floats and for whole vectors."""
-    return np.empty((n_rows + 1) * staged_width(panels) + 2 * LANES, np.float32)
+def stage_all(points: Points, panels: Panels) -> np.ndarray:
+    """One row after another. The last one needs more room, for its floats and for whole vectors."""
+    staged = np.empty((len(points.rows) + 1) * staged_width(panels) + 2 * LANES, np.float32)
+    _stage_all(points, panels, staged)
+    return staged
 
 
 def staged_rows(points: Points, panels: Panels) -> np.ndarray:
     n_rows, width = len(points.rows), staged_width(panels)
-    staged = blank_stage(n_rows, panels)
-    _stage_all(points, panels, staged)
-    return staged[: n_rows * width].reshape(n_rows, width)
+    return stage_all(points, panels)[: n_rows * width].reshape(n_rows, width)
 
 
 @kernel

@@ -93,7 +93,10 @@ def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, samp
     else:
         limit, where = available_memory() // 2, "half of the available memory"
     if dataset.lazy:
-        room = plan_memory(limit // 2, thread_count(), shape, with_driver=True, where=where).room
+        unstashed = shape._replace(
+            samples=Samples(samples.plain)
+        )  # The stash's size waits for the row count.
+        room = plan_memory(limit // 2, thread_count(), unstashed, with_driver=True, where=where).room
         pieces, held = _evaluate_once(dataset, room * thread_count())
         return Threads(pieces, shape, limit - held, where)
     return Threads(dataset.pieces(), shape, limit, where, remote=dataset.remote)

@@ -76,11 +76,8 @@ class _Search(NamedTuple):
         middle = seeds.mean(axis=0)
         offsets = seeds - middle
         lengths = np.sqrt(np.einsum("ij,ij,j->i", offsets, offsets, self.prepared.rows.space.scales**2))
-        return (
-            middle
-            + offsets
-            * np.divide(_HUDDLE * np.median(lengths), lengths, out=lengths, where=lengths > 0)[:, None]
-        )
+        shrink = np.divide(_HUDDLE * np.median(lengths), lengths, out=lengths, where=lengths > 0)
+        return middle + offsets * shrink[:, None]
 
     def source(self, plan: Round, now: Progress, n_on_driver: int) -> tuple[Rows, Lottery]:
         """Where a round's stash is drawn from, and how."""
@@ -99,9 +96,8 @@ class _Search(NamedTuple):
         generator = np.random.default_rng([self.seed, before.n_rounds])
         chosen = np.arange(stash.n_rows)
         if plan.n_rows < plan.stashed:  # Each sample holds the smaller ones.
-            chosen = chosen[
-                np.random.default_rng(self.seed).random(stash.n_rows) < plan.n_rows / plan.stashed
-            ]
+            tickets = np.random.default_rng(self.seed).random(stash.n_rows)
+            chosen = chosen[tickets < plan.n_rows / plan.stashed]
         lists = stash.shortlists(chosen, space.pack(before.centers, frame=self.frame))
         partition = Partition.empty(
             len(before.centers), n_features, self.frame.unit * space.cosine, self.frame.paired

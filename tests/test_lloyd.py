@@ -51,7 +51,7 @@ def test_matches_the_oracle(seed, n_rows, n_features, k, dtype, weighted, chunk,
     assert_consistent(model, rows, weights if weighted else 1.0)
 
 
-@pytest.mark.parametrize(("n_features", "k"), [(2, 300), (20, 100), (130, 70), (41, 130)])
+@pytest.mark.parametrize(("n_features", "k"), [(2, 900), (20, 100), (130, 70), (41, 130)])
 def test_bounds_stay_safe_over_many_iterations(n_features, k):
     rows = oracle.blobs(4000, n_features, 3, 3.0)
     centers, labels, n_iter = oracle.lloyd(rows, rows[:k])

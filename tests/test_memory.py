@@ -74,7 +74,7 @@ def test_a_label_holds_wherever_the_forecast_covers(k):
         while not forecast.covers(pack(centers + turned, scales, np.arange(k)), span):
             turned *= 0.95
         labels = oracle.nearest(rows * scales, (centers + turned) * scales)
-        assert (labels != segment.bounds.labels).any()
+        assert (labels != segment.bounds.labels[: len(rows)]).any()
         np.testing.assert_array_equal(labels[frozen], segment.bounds.labels[frozen])
 
 

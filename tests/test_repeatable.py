@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from daskkm import KMeans, read_parquet
-from daskkm.kernels.simd import LANES
+from daskkm.kernels.simd import HAS_PAIRS
 
 ROWS = oracle.blobs(120_000, 5, 9, 2.0)
 ROWS[::40_000] *= 300
@@ -88,10 +88,10 @@ def test_input_is_never_changed():
     assert (rows == ROWS).all() and (weights == WEIGHTS).all() and (start == ROWS[:3]).all()
 
 
-@pytest.mark.parametrize(("cpu", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx2,+fma", 8)])
-def test_narrow_vectors_and_no_writable_cache(tmp_path, cpu, features, lanes):
+@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
+def test_narrow_vectors_and_no_writable_cache(tmp_path, cpu, features):
     """Kernels compiled for a plainer CPU, with nowhere to cache them, find the same exact result."""
-    if lanes > LANES:
+    if features and not HAS_PAIRS:
         pytest.skip("this CPU lacks AVX2")
     script = """
 import sys, numpy as np
@@ -105,7 +105,7 @@ searched = fit(as_dataset(rows), Settings(100, random_state=0), Observer()).mode
 print(simd.LANES, nearest.assign.stats.cache_path, exact.inertia, searched.inertia)
 print("distributed" in sys.modules)
 """
-    rows = oracle.blobs(3000, 27, 100, 3.0)
+    rows = oracle.blobs(3000, 51, 100, 3.0)
     np.save(tmp_path / "rows.npy", rows)
     # Root can write anywhere, so Numba is left with one place to cache, and that is beneath a file.
     environment = os.environ | {
@@ -117,7 +117,7 @@ print("distributed" in sys.modules)
     command = [sys.executable, "-c", script, tmp_path / "rows.npy"]
     output = subprocess.check_output(command, env=environment, text=True)
     n_lanes, cache, exact, searched, has_distributed = output.split()
-    assert (int(n_lanes), has_distributed) == (lanes, "False")
+    assert (int(n_lanes), has_distributed) == (8, "False")
     assert cache == "None" or not hasattr(numba.config, "CACHE_LOCATOR_CLASSES")
     assert float(exact) == KMeans(100, init=rows[:100], tol=0).fit(rows).inertia_
     assert float(searched) == pytest.approx(KMeans(100, random_state=0).fit(rows).inertia_, rel=0.01)

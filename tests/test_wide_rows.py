@@ -55,7 +55,7 @@ def test_moves_lower_the_inertia_and_keep_true_books(k):
         owners = members.lists[:, 0] == np.arange(k)[:, None]
         means = np.array([np.average(rows[own], axis=0, weights=weights[own]) for own in owners])
         inertias.append(((rows - means[members.lists[:, 0]]) ** 2).sum(axis=1) @ weights)
-        np.testing.assert_allclose(partition.means[:, :49] + panels.origin[:49], means, atol=1e-3)
+        np.testing.assert_allclose(partition.means[:, :49] + panels.frame[0, :49], means, atol=1e-3)
         assert partition.inertias.sum() == pytest.approx(inertias[-1], rel=1e-3)
     assert inertias[0] > inertias[1] > inertias[2]
 

@@ -15,13 +15,13 @@ import numpy as np
 from daskkm.engine.batches import Batch
 from daskkm.engine.border import Border, Forecast, Segment
 from daskkm.engine.shards import Shard
-from daskkm.kernels.bounds import RUN, Drift, Moves, loosen
+from daskkm.kernels.bounds import Drift, Moves
 from daskkm.kernels.distance import ABSENT
 from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Panels
-from daskkm.kernels.scan import Workspace
 from daskkm.kernels.staging import stage_all, staged_width
 from daskkm.kernels.sums import Grid, add_rows, move_rows
+from daskkm.kernels.workspace import Workspace
 from daskkm.space import own_squares
 
 _MOVES_BEFORE_STAGING = 3  # A shorter fit would not repay the fresh memory.
@@ -61,7 +61,7 @@ class Tracker:
         if old.unit != new.unit or not np.array_equal(old.labels, new.labels):
             return False
         if self._forecast is None or self._span == np.inf:
-            return not self._is_staged or (new.paired and np.array_equal(old.origin, new.origin))
+            return not self._is_staged or (new.paired and np.array_equal(old.frame, new.frame))
         return self._forecast.covers(new, self._span) and np.array_equal(
             self.request.anchors, request.anchors
         )
@@ -74,23 +74,15 @@ class Tracker:
         self.request, self._n_moves = request, self._n_moves + 1
         if reanchored:
             self.totals[:] = 0
-        longest = max((len(segment.bounds.labels) for segment in self.segments), default=0)
-        suspects, moves, scratch = (
-            np.empty(longest, np.uint32),
-            Moves.blank(longest),
-            np.empty(RUN, np.float32),
-        )
+        moves = Moves.blank(max((segment.n_rows for segment in self.segments), default=0))
         for segment in self.segments:
             points, bounds, staged = segment
-            n_suspects = loosen(bounds, segment.n_rows, drift, scratch, suspects)
-            n_moved = assign(
-                points, suspects[:n_suspects], False, panels, bounds, self._work.keeping(staged), moves
-            )
+            n_moved = assign(points, panels, drift, bounds, self._work.keeping(staged), moves)
             if reanchored:
                 self._add(segment)
             elif n_moved:
-                moved = Moves(moves.rows[:n_moved], moves.origins[:n_moved])
-                move_rows(self.totals, points, bounds.labels, moved, anchors, panels.scales, grid)
+                moved = Moves(*(array[:n_moved] for array in moves))
+                move_rows(self.totals, points, moved, anchors, panels.scales, grid)
 
     def stage_if_it_pays(self, shard: Shard) -> None:
         """Rows in int16 are quicker to fetch than the originals, and need no rounding again."""

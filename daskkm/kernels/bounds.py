@@ -5,25 +5,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32, uint64
 
-from daskkm.kernels.jit import kernel
+from daskkm.kernels.access import load, prefetch, store, take
+from daskkm.kernels.distance import aligned_zeros
+from daskkm.kernels.jit import helper, kernel, routine
+from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import Panels
-from daskkm.kernels.simd import (
-    LANES,
-    load,
-    minimum,
-    multiply_add,
-    not_above,
-    prefetch,
-    splat,
-    store,
-    trailing_zeros,
-)
+from daskkm.kernels.simd import LANES, count_ones, minimum, multiply_add, not_above
 
 # Bounds are float32. These factors outweigh one rounding, so a bound only ever errs on its safe side.
 UP = float32(1 + 2.0**-22)
 DOWN = float32(1 - 2.0**-22)
 
-RUN = 1024  # rows whose bounds are loosened together, within the first-level cache
+_AHEAD = 768  # rows whose bounds are on their way from memory
+
+# For each byte, the positions of its set bits come first.
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(np.uint32)
 
 
 class Bounds(NamedTuple):
@@ -35,10 +31,9 @@ class Bounds(NamedTuple):
 
     @classmethod
     def blank(cls, n_rows: int, n_groups: int) -> "Bounds":
-        size = n_rows + -n_rows % LANES
-        return cls(
-            np.zeros(size, np.uint32), np.zeros(size, np.float32), np.zeros((n_groups, size), np.float32)
-        )
+        size = (-(-n_rows // 16) | 1) * 16  # An odd number of cache lines keeps the groups from colliding.
+        labels, upper = aligned_zeros((size,), np.uint32), aligned_zeros((size,), np.float32)
+        return cls(labels, upper, aligned_zeros((n_groups, size), np.float32))
 
     @property
     def nbytes(self) -> int:
@@ -48,10 +43,11 @@ class Bounds(NamedTuple):
 class Moves(NamedTuple):
     rows: np.ndarray
     origins: np.ndarray  # the cluster that each row left
+    targets: np.ndarray  # and the one that it joined
 
     @classmethod
     def blank(cls, n_rows: int) -> "Moves":
-        return cls(*np.empty((2, n_rows), np.uint32))
+        return cls(*np.empty((3, n_rows), np.uint32))
 
 
 class Drift(NamedTuple):
@@ -77,39 +73,36 @@ def _measure(old_centers: np.ndarray, panels: Panels, drift: Drift) -> None:
         drift.by_group[panels.groups[j]] = max(drift.by_group[panels.groups[j]], drift.by_center[j])
 
 
-@kernel
-def loosen(bounds: Bounds, n_rows: int, drift: Drift, scratch: np.ndarray, suspects: np.ndarray) -> int:
-    """Widen the bounds by the drift. List and count the rows whose label they no longer prove."""
+@helper
+def loosen(bounds: Bounds, drift: Drift, start: int, stop: int) -> None:
+    """Widen the bounds of these rows by the drift."""
     n_groups, size = bounds.lower.shape
-    count = uint64(0)
-    for start in range(0, n_rows, RUN):
-        length = min(RUN, size - start)
-        for i in range(length):
-            scratch[i] = drift.by_center[bounds.labels[uint64(start + i)]]
-        for i in range(0, length, LANES):
-            store(
-                bounds.upper,
-                start + i,
-                multiply_add(load(bounds.upper, start + i, LANES), UP, load(scratch, i, LANES)),
-            )
-            prefetch(bounds.labels, start + i + RUN)
-            prefetch(bounds.upper, start + i + RUN)
-            store(scratch, i, splat(float32(np.inf), LANES))
-        for group in range(n_groups):
-            at, fall = group * size + start, -drift.by_group[group]
-            for i in range(0, length, LANES):
-                prefetch(bounds.lower, at + i + (size if group + 1 < n_groups else RUN - group * size))
-                lower = multiply_add(load(bounds.lower, at + i, LANES), DOWN, fall)
-                store(bounds.lower, at + i, lower)
-                store(scratch, i, minimum(load(scratch, i, LANES), lower))
-        for word in range(0, length, 64):
-            flags = 0
-            for i in range(word, min(word + 64, length), LANES):
-                flags |= not_above(load(scratch, i, LANES), load(bounds.upper, start + i, LANES)) << (
-                    i - word
-                )
-            while flags:
-                suspects[count] = row = start + word + trailing_zeros(flags)
-                count += uint64(row < n_rows)
-                flags &= flags - 1
-    return int(count)
+    for group in strides(0, n_groups, 1):
+        fall, first = -drift.by_group[uint64(group)], group * size
+        ahead = size if group + 1 < n_groups else _AHEAD - first
+        for i in strides(start, stop, LANES):
+            prefetch(bounds.lower, first + i + ahead)
+            store(bounds.lower, first + i, multiply_add(load(bounds.lower, first + i, LANES), DOWN, fall))
+            if group == 0:
+                prefetch(bounds.labels, i + _AHEAD)
+                prefetch(bounds.upper, i + _AHEAD)
+                rise = take(drift.by_center, bounds.labels, i)
+                store(bounds.upper, i, multiply_add(load(bounds.upper, i, LANES), UP, rise))
+
+
+@routine
+def list_suspects(lower: np.ndarray, upper: np.ndarray, start: int, stop: int, out: np.ndarray) -> int:
+    """List and count the rows that may be nearer to one of these groups. `out` needs LANES spare places."""
+    count = 0
+    for first in strides(start, stop, LANES):
+        least = load(lower, first, LANES)
+        for at in strides(first + lower.shape[1], lower.size, lower.shape[1]):
+            least = minimum(least, load(lower, at, LANES))
+        flags = not_above(least, load(upper, first, LANES))
+        for lane in range(0, LANES, 8):
+            byte = flags >> lane & 255
+            store(out, count, load(_SET_BITS, 8 * byte, 8) + (first + lane))
+            count += count_ones(byte)
+    while count and out[uint64(count - 1)] >= stop:
+        count -= 1
+    return count

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from daskkm.kernels.access import load, load_first, prefetch, store
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
-from daskkm.kernels.simd import EXACT_LANES, load, load_exact, multiply_add, prefetch, splat, store, total
+from daskkm.kernels.simd import EXACT_LANES, multiply_add, splat, total, widened
 
 ABSENT = np.empty(0)
 ABSENT.flags.writeable = False
@@ -93,9 +94,8 @@ def fetch(points: Points, i: int) -> None:
 def features(points: Points, i: int, first: int) -> Any:
     """One vector of row i, from feature `first` on."""
     n_features = points.rows.shape[1]
-    return load_exact(points.rows, i * n_features + first, n_features - first) * entry_or_one(
-        points.factors, i
-    )
+    values = load_first(points.rows, i * n_features + first, n_features - first, EXACT_LANES)
+    return widened(values) * entry_or_one(points.factors, i)
 
 
 @helper

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, int64, uint64
 
+from daskkm.kernels.access import load, store
 from daskkm.kernels.distance import aligned_zeros, entry_or_one
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.shortlists import LENGTH
-from daskkm.kernels.simd import LANES, either, load, multiply_add, splat, store, total
+from daskkm.kernels.simd import LANES, either, multiply_add, splat, total
 from daskkm.kernels.staging import fetch_staged, unstage
 
 _LEAST_REST = 1e-3  # of a cluster's weight must stay behind, or float32 would lose its mean

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskkm.kernels.access import load, store
 from daskkm.kernels.distance import padded
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
-from daskkm.kernels.simd import EXACT_LANES, fma, load, splat, store, total
+from daskkm.kernels.simd import EXACT_LANES, fma, from_integers, splat, total, with_low_bits
 from daskkm.kernels.sums import COST_LIMB_BITS, COST_LIMBS, COSTS, COUNT, SUMS, Grid
 
 
@@ -28,7 +29,7 @@ class Clusters(NamedTuple):
         """`centers` and `anchors` are padded."""
         k, n_features = len(centers), len(scales)
         clusters = cls(totals[:, COUNT].copy(), np.zeros(k), centers.copy(), np.zeros(k), np.zeros(k))
-        _finish(totals, grid, anchors, padded(scales), np.empty(2 * EXACT_LANES), clusters)
+        _finish(totals, grid, anchors, padded(scales), clusters)
         return clusters._replace(means=np.ascontiguousarray(clusters.means[:, :n_features]))
 
 
@@ -50,37 +51,33 @@ def _add(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 @helper
-def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid, halves: np.ndarray) -> tuple[Any, Any]:
+def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid) -> tuple[Any, Any]:
     high = low = splat(0.0, EXACT_LANES)
-    n_limbs = grid.rounders.shape[1]
+    n_limbs, patterns, zeros = grid.rounders.shape[1], limbs.view(np.float64), splat(0, EXACT_LANES)
     for at in strides(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
-        for lane in range(EXACT_LANES):  # A float holds half of an int64 exactly.
-            units = limbs[SUMS + at + lane]
-            halves[lane], halves[EXACT_LANES + lane] = units - (units & 0xFFFFFFFF), units & 0xFFFFFFFF
         unit = load(grid.rounders, at, EXACT_LANES) / (1.5 * 2.0**52)
-        high, low = _add(high, low, load(halves, 0, EXACT_LANES) * unit)
-        high, low = _add(high, low, load(halves, EXACT_LANES, EXACT_LANES) * unit)
+        for other_half in 2**32 - 1, -(2**32):  # A float holds half of an int64 exactly.
+            half = with_low_bits(load(patterns, SUMS + at, EXACT_LANES), zeros + other_half, zeros)
+            high, low = _add(high, low, from_integers(half) * unit)
     return _add(high, splat(0.0, EXACT_LANES), low)
 
 
 @kernel
-def _finish(
-    totals: np.ndarray, grid: Grid, anchors: np.ndarray, scales: np.ndarray, halves: np.ndarray, out: Clusters
-) -> None:
+def _finish(totals: np.ndarray, grid: Grid, anchors: np.ndarray, scales: np.ndarray, out: Clusters) -> None:
     """Fill `out`, whose means hold the centres on entry."""
     n_vectors = scales.size // EXACT_LANES
     for j in range(len(totals)):
         limbs, cost = totals[j], total_cost(totals[j])
         weight, weight_low = splat(float(limbs[COUNT]), EXACT_LANES), splat(0.0, EXACT_LANES)
         if len(grid.rounders) > n_vectors:
-            weight, weight_low = _sum_limbs(limbs, n_vectors, grid, halves)
+            weight, weight_low = _sum_limbs(limbs, n_vectors, grid)
         out.weights[j] = total(weight) / EXACT_LANES
         if not out.weights[j] > 0:
             continue
 
         to_center = to_anchor = splat(0.0, EXACT_LANES)
         for vector in strides(0, n_vectors, 1):
-            high, low = _sum_limbs(limbs, vector, grid, halves)
+            high, low = _sum_limbs(limbs, vector, grid)
             guess = high / weight
             correction = (fma(0.0 - guess, weight, high) + low - guess * weight_low) / weight
             at, scale = (

@@ -15,7 +15,8 @@ TINY = 2.0**-100  # covers whatever float32 loses to underflow
 QUANTA = 32000.0  # the length of a vector in int16 steps
 NEGLIGIBLE = 2.0**-120  # a squared length that int16 steps need not resolve, as TINY covers it
 
-_WORK_PER_BOUND = 64  # the fewest vector operations in a group that repay keeping a bound for it
+_WORK_FOR_GROUPS = 5200  # k × (d + 4), up to which it is quicker to scan a suspect against all centres
+_WORK_PER_BOUND = 48  # the fewest vector operations in a group that repay keeping a bound for it
 _LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
 
 
@@ -34,8 +35,11 @@ class Frame(NamedTuple):
         ranked = np.sort(few, axis=0)
         origin = ranked[len(few) // 2]
         spread = ((ranked[len(few) * 3 // 4] - ranked[len(few) // 4]) * scales).max()
+        rounded = _narrowed(origin).astype(np.float64)
+        origin = rounded if np.abs((rounded - origin) * scales).max() <= spread else origin
         unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], -900) / 32))
-        paired = HAS_PAIRS and len(scales) >= 24 and len(centers) >= 96 and far_apart((few - origin) * scales)
+        is_large = len(scales) >= 24 and len(centers) >= 96 and count_groups(*centers.shape) > 1
+        paired = HAS_PAIRS and is_large and far_apart((few - origin) * scales)
         is_same_kind = earlier is not None and paired and earlier.paired and unit == earlier.unit
         if earlier and is_same_kind and np.abs((origin - earlier.origin) * scales).max() <= 4 * spread:
             return earlier
@@ -45,7 +49,9 @@ class Frame(NamedTuple):
 class Panels(NamedTuple):
     centers: np.ndarray  # (k, padded d) float64
     scales: np.ndarray  # per column
-    origin: np.ndarray  # the frame, with its origin padded
+    frame: np.ndarray  # (2, padded d): the origin, and scales × unit
+    narrow_frame: np.ndarray  # the same in float32
+    fits_narrow: bool  # whether that will do for float32 rows
     unit: float
     paired: bool
     error: float  # bounds a score's rounding error, as a share of |x|² + |c|²
@@ -68,6 +74,8 @@ class Panels(NamedTuple):
 def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:
     """Centres that share one lower bound per row. A row's bounds never take much more room than the row."""
     n_panels = -(-k // LANES)
+    if k * (n_features + 4) <= _WORK_FOR_GROUPS:
+        return n_panels * LANES
     worthwhile = -(-work // (n_features + 4)) * 16 // LANES
     affordable = -(-n_panels // max(16, n_features // 2))
     return min(max(worthwhile, affordable) * LANES, n_panels * LANES, _LARGEST_GROUP)
@@ -78,28 +86,35 @@ def count_groups(k: int, n_features: int) -> int:
 
 
 def arrange(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """An order of the centres that puts neighbours in the same group. It bears on speed alone."""
+    """An order of the centres that groups those which the same rows find near. It bears on speed alone."""
     size = group_size(*centers.shape)
-
-    if len(centers) <= size:
-        return np.arange(len(centers))
-    spread = (centers - centers[0]) * scales
-    spread = (spread / (np.abs(spread).max() or 1.0)).astype(np.float32)
 
     def bisect(members: np.ndarray) -> list[np.ndarray]:
         if len(members) <= size:
             return [members]
-        offsets = spread[members]
-        offsets -= offsets.mean(axis=0)
-        axis = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-        for _ in range(2):  # power iteration towards the main axis; einsum wakes no BLAS threads
-            heights = np.einsum("ij,j->i", offsets, axis / (np.abs(axis).max() or 1.0))
-            axis = np.einsum("i,ij->j", heights, offsets)
-        members = members[heights.argsort()]
+        members = members[_along_main_axis(lifted[members]).argsort()]
         half = -(-len(members) // size) // 2 * size
         return bisect(members[:half]) + bisect(members[half:])
 
+    if len(centers) <= size:
+        return np.arange(len(centers))
+    offsets = (centers - np.median(centers[:: 1 + len(centers) // 64], axis=0)) * scales
+    offsets = (offsets / (np.abs(offsets).max() or 1.0)).astype(np.float32)
+    # With many features, a centre near the middle is near to most rows. So |c|² counts as one more
+    # coordinate, on the scale that it has beside 2x·c in a squared distance.
+    depths = np.einsum("ij,ij->i", offsets, offsets) / (2 * _along_main_axis(offsets).std() + 1e-9)
+    lifted = np.column_stack([offsets, depths])
     return np.concatenate(bisect(np.arange(len(centers))))
+
+
+def _along_main_axis(points: np.ndarray) -> np.ndarray:
+    """Each point's position, by power iteration. Unlike matmul, einsum wakes no BLAS threads."""
+    offsets = points - points.mean(axis=0)
+    axis = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
+    for _ in range(3):
+        positions = np.einsum("ij,j->i", offsets, axis / (np.sqrt(np.einsum("j,j->", axis, axis)) or 1.0))
+        axis = np.einsum("i,ij->j", positions, offsets) / (np.abs(positions).sum() or 1.0)
+    return np.asarray(positions)
 
 
 def pack(
@@ -112,21 +127,28 @@ def pack(
     """Lay out centres in the given order. Without one, no bounds will be kept, so groups can be larger."""
     k, n_features = centers.shape
     n_places = k + -k % LANES
-    size = group_size(k, n_features, _WORK_PER_BOUND * (4 if order is None else 1))
+    size = group_size(k, n_features, _WORK_PER_BOUND * (5 if order is None else 1))
     labels = np.full(n_places, k, np.uint32)
     labels[:k] = np.arange(k) if order is None else order
 
     origin, unit, paired = frame or Frame.around(centers, scales)
     n_terms = -(-n_features // 2) if paired else n_features
+    factors, wide_frame = scales * unit, aligned_zeros((2, n_features + -n_features % LANES), np.float64)
+    wide_frame[:, :n_features] = origin, factors
+    narrow_frame = _narrowed(wide_frame)
 
     tag_mask = 2 ** (size - 1).bit_length() - 1
     panels = Panels(
         centers=padded(centers),
         scales=padded(scales),
-        origin=padded(origin),
+        frame=wide_frame,
+        narrow_frame=narrow_frame,
+        fits_narrow=bool(
+            (narrow_frame[0] == wide_frame[0]).all() and TINY < factors.min() <= factors.max() < HUGE
+        ),
         unit=unit,
         paired=paired,
-        error=_integer_error(n_features) if paired else (2 * n_features + 12) * 2.0**-24,
+        error=_integer_error(n_features) if paired else (3 * n_features + 24) * 2.0**-24,
         tag_mask=tag_mask,
         tag_error=(tag_mask + 9) * 2.0**-23,
         group_size=size,
@@ -146,9 +168,13 @@ def pack(
     return panels
 
 
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    return np.maximum(np.minimum(values, HUGE), -HUGE).astype(np.float32)
+
+
 def _integer_error(n_features: int) -> float:
-    """A vector of length QUANTA moves by at most √d / 2 when it is rounded to integers."""
-    return float(1.02 * n_features**0.5 / QUANTA + 2.0**-19)
+    """Rounding to integers moves a vector of length QUANTA by at most √d / 2. Float32 adds a little."""
+    return float(1.02 * n_features**0.5 / QUANTA + (n_features / 4 + 48) * 2.0**-24)
 
 
 def far_apart(offsets: np.ndarray) -> bool:
@@ -167,7 +193,7 @@ def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.nda
         panels.places[label], panels.groups[label] = place, place // panels.group_size
         norm = 0.0
         for f in range(n_features):
-            shifted[f] = (panels.centers[label, f] - panels.origin[f]) * panels.scales[f] * panels.unit
+            shifted[f] = (panels.centers[label, f] - panels.frame[0, f]) * panels.frame[1, f]
             norm += shifted[f] * shifted[f]
         if not norm < 4 * HUGE:  # It keeps the score HUGE, a lower bound for any row that the scan accepts.
             continue

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from daskkm.kernels.access import load, store
 from daskkm.kernels.distance import Points, entry_or_one
 from daskkm.kernels.jit import helper, kernel
-from daskkm.kernels.simd import EXACT_LANES, load, minimum, multiply_add, splat, store
+from daskkm.kernels.simd import EXACT_LANES, minimum, multiply_add, splat
 
 TRIALS = EXACT_LANES  # candidates for each centre, one to a lane
 

@@ -1,16 +1,15 @@
 """A few near centres for each row, from one rounded scan. It is not exact, so it serves only searches."""
 
-from typing import Any
-
 import numpy as np
 from numba import int32, uint32
 
+from daskkm.kernels.access import load, load_stack, store
 from daskkm.kernels.distance import Points, aligned_zeros
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import Panels
-from daskkm.kernels.scan import FAR, score_panel
-from daskkm.kernels.simd import LANES, STACK, load, load_stack, maximum, minimum, splat, store, with_low_bits
+from daskkm.kernels.scores import FAR, admit, score_panel
+from daskkm.kernels.simd import LANES, STACK, minimum, splat, with_low_bits
 from daskkm.kernels.staging import fetch_staged
 
 # The lanes fall into four classes. The best two of each come almost free, and include the best two of all.
@@ -29,11 +28,6 @@ def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.nda
     flat = Points.of(staged.reshape(-1)).rows
     _shortlist(flat, chosen, panels, slab, mask, np.zeros(_BATCH_ROWS, np.uint32), best, lists)
     return lists
-
-
-@helper
-def _admit(least: Any, next_least: Any, scores: Any) -> tuple[Any, Any]:
-    return minimum(least, scores), minimum(next_least, maximum(least, scores))
 
 
 @kernel
@@ -63,7 +57,7 @@ def _shortlist(
                 for place in strides(first, min(first + slab, len(panels.labels)), LANES):
                     scores = score_panel(panels, place, staged, starts, at)
                     tagged = with_low_bits(scores, masks, load(panels.tags, place, LANES))
-                    least, next_least = _admit(least, next_least, tagged)
+                    least, next_least = admit(least, next_least, tagged)
                 store(best, at * LANES, least)
                 store(best, second + at * LANES, next_least)
         for slot in range(count):
@@ -74,7 +68,7 @@ def _shortlist(
 def _fold(best: np.ndarray, slot: int, labels: np.ndarray, mask: int, k: int) -> None:
     least = next_least = splat(FAR, _CLASSES)
     for at in range(slot * LANES, (slot + 1) * LANES, _CLASSES):
-        least, next_least = _admit(least, next_least, load(best, at, _CLASSES))
+        least, next_least = admit(least, next_least, load(best, at, _CLASSES))
         next_least = minimum(next_least, load(best, best.shape[1] + at, _CLASSES))
     scores = labels.view(np.float32)
     store(scores, 0, least)

@@ -1,7 +1,7 @@
 """A SIMD vector type for Numba. LLVM lowers it to the host's instructions.
 
 A `Vector` is one register or a stack of them. Arithmetic works lane by lane, and repeats a scalar or
-a single register to match the other operand. Memory access is unchecked, and indexes arrays as flat.
+a single register to match the other operand.
 """
 
 import operator
@@ -16,14 +16,14 @@ from numba.extending import models, overload, register_model
 _config: Any = config  # Numba's settings are made at run time.
 _FEATURES = (_config.CPU_FEATURES or "") if _config.CPU_NAME else binding.get_host_cpu_features().flatten()
 
-LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # float32 values in a register
-HAS_PAIRS = LANES > 4  # whether one instruction multiplies and adds pairs of int16
+LANES = 16 if "+avx512bw" in _FEATURES else 8  # float32 values in a register, or in two narrower ones
+HAS_PAIRS = "+avx2" in _FEATURES  # whether one instruction multiplies and adds pairs of int16
 STACK = 8  # registers in a stack: enough independent sums to hide the latency of two multiply-add units
 EXACT_LANES = 8  # float64 sums use this width on every host, so that their order never varies
 
 Emitter = Callable[..., Any]
 Typed = tuple[Any, Emitter]  # what Numba asks of an intrinsic: a signature, and code to emit
-_INT32 = ir.IntType(32)
+INT32 = ir.IntType(32)
 intrinsic: Any = extending.intrinsic  # Callers leave out the first parameter, which its types cannot say.
 
 
@@ -40,17 +40,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.ArrayType(register, vector.height))
 
 
-def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes)))
+def emit_shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes)))
 
 
-def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
-    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _INT32(0))
-    return _shuffle(builder, single, single, [0] * lanes)
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, INT32(0))
+    return emit_shuffle(builder, single, single, [0] * lanes)
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
@@ -76,7 +72,7 @@ def _lanewise(emit_register: Emitter, *operands: Any, dtype: Any = None) -> Type
         def register(kind: Any, value: Any, level: int) -> Any:
             if isinstance(kind, Vector):
                 return builder.extract_value(value, level % kind.height)
-            return _splat(builder, context.cast(builder, value, kind, tallest.dtype), tallest.lanes)
+            return emit_splat(builder, context.cast(builder, value, kind, tallest.dtype), tallest.lanes)
 
         pairs = list(zip(operands, values, strict=True))
         levels = range(tallest.height)
@@ -123,7 +119,7 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Typed:
     def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
         if not HAS_PAIRS:  # Never reached on such a host, but still compiled.
             return sums
-        pairs, words = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, LANES)
+        pairs, words = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(INT32, LANES)
         name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(words, [pairs] * 2), name)
         products = builder.call(function, [builder.bitcast(a, pairs), builder.bitcast(b, pairs)])
@@ -216,7 +212,7 @@ def with_low_bits(_: Any, a: Any, mask: Any, tag: Any) -> Typed:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, scalar: Any, lanes: Any) -> Typed:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return cgutils.pack_array(builder, [_splat(builder, args[0], lanes.literal_value)])
+        return cgutils.pack_array(builder, [emit_splat(builder, args[0], lanes.literal_value)])
 
     return Vector(types.unliteral(scalar), lanes.literal_value)(scalar, lanes), emit
 
@@ -230,76 +226,26 @@ def stacked(_: Any, register: Any) -> Typed:
 
 
 @intrinsic
-def splat_each(_: Any, array: Any, starts: Any, at: Any, offset: Any) -> Typed:
-    """A stack whose register r holds array[starts[at + r] + offset] in every lane."""
+def registers(_: Any, stack: Any) -> Typed:
+    """A stack as a tuple, to loop over."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        def register(level: int) -> Any:
-            start = builder.load(
-                _address(context, builder, starts, args[1], builder.add(args[2], args[2].type(level)))
-            )
-            row = _address(context, builder, array, args[0], builder.zext(start, args[3].type))
-            return _splat(builder, builder.load(builder.gep(row, [args[3]])), LANES)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        singles = [cgutils.pack_array(builder, [one]) for one in cgutils.unpack_tuple(builder, args[0])]
+        return context.make_tuple(builder, signature.return_type, singles)
 
-        return cgutils.pack_array(builder, [register(level) for level in range(STACK)])
-
-    return Vector(array.dtype, LANES, STACK)(array, starts, types.intp, types.intp), emit
-
-
-@intrinsic(prefer_literal=True)
-def load(_: Any, array: Any, index: Any, lanes: Any) -> Typed:
-    vector = Vector(array.dtype, lanes.literal_value)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointer = context.get_value_type(vector).element.as_pointer()
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1]), pointer)
-        return cgutils.pack_array(builder, [builder.load(address, align=1)])
-
-    return vector(array, types.intp, lanes), emit
+    return types.UniTuple(Vector(stack.dtype, stack.lanes), stack.height)(stack), emit
 
 
 @intrinsic
-def load_stack(_: Any, array: Any, index: Any) -> Typed:
-    vector = Vector(array.dtype, LANES, STACK)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointer = context.get_value_type(vector).as_pointer()
-        return builder.load(builder.bitcast(_address(context, builder, array, *args), pointer), align=1)
-
-    return vector(array, types.intp), emit
+def widened(_: Any, a: Any) -> Typed:
+    kind = ir.VectorType(ir.DoubleType(), a.lanes)
+    return _lanewise(lambda builder, a: builder.fpext(a, kind), a, dtype=types.float64)
 
 
 @intrinsic
-def load_exact(_: Any, array: Any, index: Any, count: Any) -> Typed:
-    """Up to EXACT_LANES floats, widened to float64. Lanes from `count` on are zero and touch no memory."""
-    vector = Vector(types.float64, EXACT_LANES)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        narrow = ir.VectorType(context.get_value_type(array.dtype), EXACT_LANES)
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1]), narrow.as_pointer())
-        positions = ir.Constant(ir.VectorType(_INT32, EXACT_LANES), list(range(EXACT_LANES)))
-        mask = builder.icmp_signed("<", positions, _splat(builder, args[2], EXACT_LANES))
-        operands = [address, _INT32(1), mask, ir.Constant(narrow, None)]
-        signature = ir.FunctionType(narrow, [operand.type for operand in operands])
-        name = f"llvm.masked.load.v{EXACT_LANES}f{array.dtype.bitwidth}.p0"
-        values = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
-        return cgutils.pack_array(builder, [builder.fpext(values, context.get_value_type(vector).element)])
-
-    return vector(array, types.intp, types.int32), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
-    """Write all registers in order. Float64 lanes are rounded if the array is float32."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        kind = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
-        for level in range(vector.height):
-            index = builder.add(args[1], args[1].type(level * vector.lanes))
-            address = builder.bitcast(_address(context, builder, array, args[0], index), kind.as_pointer())
-            builder.store(builder.fptrunc(builder.extract_value(args[2], level), kind), address, align=1)
-
-    return types.void(array, types.intp, vector), emit
+def narrowed(_: Any, a: Any) -> Typed:
+    kind = ir.VectorType(ir.FloatType(), a.lanes)
+    return _lanewise(lambda builder, a: builder.fptrunc(a, kind), a, dtype=types.float32)
 
 
 @intrinsic
@@ -320,14 +266,8 @@ def trailing_zeros(_: Any, number: Any) -> Typed:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Typed:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # data to read, into every cache
-
-    return types.void(array, types.intp), emit
+def count_ones(_: Any, number: Any) -> Typed:
+    return number(number), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
 @intrinsic
@@ -338,8 +278,8 @@ def total(_: Any, vector: Any) -> Typed:
         sums = builder.extract_value(args[0], 0)
         for step in range(vector.lanes.bit_length() - 1):
             partners = [lane ^ (1 << step) for lane in range(vector.lanes)]
-            sums = builder.fadd(sums, _shuffle(builder, sums, sums, partners))
-        return builder.extract_element(sums, _INT32(0))
+            sums = builder.fadd(sums, emit_shuffle(builder, sums, sums, partners))
+        return builder.extract_element(sums, INT32(0))
 
     return vector.dtype(vector), emit
 
@@ -358,29 +298,36 @@ def not_above(_: Any, a: Any, b: Any) -> Typed:
 @intrinsic
 def two_least(_: Any, least: Any, next_least: Any) -> Typed:
     """Given each lane's two least values, those of each whole register: lane r answers for register r."""
-    result = Vector(least.dtype, min(LANES, STACK), max(STACK // LANES, 1))
+    result = Vector(least.dtype, STACK)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def pick(relation: str, a: Any, b: Any) -> Any:
             return builder.select(builder.fcmp_ordered(relation, a, b), a, b)
 
-        def halve(left: Any, right: Any, lanes: int) -> tuple[Any, Any]:
+        def halve(left: Any, right: Any, unit: int, span: int, lanes: int = LANES) -> tuple[Any, Any]:
+            """Within each span of lanes, the even units play against the odd ones."""
+            starts = [
+                first + side + at
+                for first in range(0, LANES, span)
+                for side in (0, LANES)
+                for at in range(0, span, 2 * unit)
+            ]
             evens, odds = (
                 [
-                    _shuffle(builder, a, b, range(first, 2 * lanes, 2))
+                    emit_shuffle(builder, a, b, [at + odd + i for at in starts for i in range(unit)][:lanes])
                     for a, b in zip(left, right, strict=True)
                 ]
-                for first in (0, 1)
+                for odd in (0, unit)
             )
             loser = pick(">", evens[0], odds[0])
             return pick("<", evens[0], odds[0]), pick("<", loser, pick("<", evens[1], odds[1]))
 
         stack = [tuple(builder.extract_value(arg, level) for arg in args) for level in range(STACK)]
-        while len(stack) > result.height:
-            stack = [halve(stack[at], stack[at + 1], LANES) for at in range(0, len(stack), 2)]
+        for unit, span in (1, 4), (1, 4), (4, LANES):  # Shuffles within four lanes are the cheapest.
+            stack = [halve(stack[at], stack[at + 1], unit, span) for at in range(0, len(stack), 2)]
         if LANES > STACK:
-            stack = [halve(stack[0], stack[0], STACK)]
-        packed = [cgutils.pack_array(builder, list(registers)) for registers in zip(*stack, strict=True)]
+            stack = [halve(stack[0], stack[0], 4, LANES, STACK)]
+        packed = [cgutils.pack_array(builder, [register]) for register in stack[0]]
         return context.make_tuple(builder, signature.return_type, packed)
 
     return types.UniTuple(result, 2)(least, next_least), emit

@@ -3,27 +3,18 @@
 A staged row is its terms (a float32 or a pair of int16 each), its squared norm, and its int16 step.
 """
 
-import numpy as np
-from numba import uint64
+from typing import Any
 
-from daskkm.kernels.distance import Points, entry_or_one, features, fetch, look_ahead
+import numpy as np
+from numba import float32, uint64
+
+from daskkm.kernels.access import load, load_beside, load_first, prefetch, store
+from daskkm.kernels.distance import Points, entry_or_one, fetch, look_ahead
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import NEGLIGIBLE, QUANTA, Panels
-from daskkm.kernels.simd import (
-    EXACT_LANES,
-    LANES,
-    as_pairs,
-    from_pairs,
-    load,
-    multiply_add,
-    prefetch,
-    splat,
-    store,
-    total,
-)
+from daskkm.kernels.simd import LANES, as_pairs, from_pairs, multiply_add, narrowed, splat, total, widened
 
-NARROW = 4  # up to this many features, scalars beat vectors
 _HALF = LANES // 2
 
 
@@ -39,8 +30,9 @@ def stage_all(points: Points, panels: Panels) -> np.ndarray:
 
 
 def staged_rows(points: Points, panels: Panels) -> np.ndarray:
+    """A matrix for the search, whose bits must not depend on whether the rows are held as float32."""
     n_rows, width = len(points.rows), staged_width(panels)
-    return stage_all(points, panels)[: n_rows * width].reshape(n_rows, width)
+    return stage_all(points, panels._replace(fits_narrow=False))[: n_rows * width].reshape(n_rows, width)
 
 
 @kernel
@@ -51,37 +43,33 @@ def _stage_all(points: Points, panels: Panels, staged: np.ndarray) -> None:
 
 
 @helper
-def stage(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int) -> np.float32:
-    """Write row i from `start` on, and return its squared norm. This spoils the row after it."""
-    n_features, n_terms, squares = points.rows.shape[1], panels.values.shape[1], splat(0.0, EXACT_LANES)
-    for first in strides(0, n_features, EXACT_LANES):
-        shifted = features(points, i, first) - load(panels.origin, first, EXACT_LANES)
-        shifted = shifted * (load(panels.scales, first, EXACT_LANES) * panels.unit)
+def into_frame(points: Points, panels: Panels, values: Any, factors: Any, first: int) -> Any:
+    """Features from `first` on, as float32 coordinates of the frame."""
+    second = panels.frame.shape[1] + first
+    if points.rows.itemsize == 4 and panels.fits_narrow and not points.factors.size:
+        offsets = narrowed(values) - load_beside(values, panels.narrow_frame, first)
+        return offsets * load_beside(values, panels.narrow_frame, second)
+    wide_offsets = widened(values) * factors - load_beside(values, panels.frame, first)
+    return narrowed(wide_offsets * load_beside(values, panels.frame, second))
+
+
+@helper
+def stage(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int) -> None:
+    """Write row i from `start` on. This spoils the row after it."""
+    n_features, n_terms, squares = points.rows.shape[1], panels.values.shape[1], splat(float32(0), LANES)
+    for first in strides(0, n_features, LANES):
+        values = load_first(points.rows, i * n_features + first, n_features - first, LANES)
+        shifted = into_frame(points, panels, values, entry_or_one(points.factors, i), first)
         store(staged, start + first, shifted)
         squares = multiply_add(shifted, shifted, squares)
     norm = total(squares)
     if panels.paired:
-        step = np.sqrt(max(norm, NEGLIGIBLE)) / QUANTA
+        length = np.sqrt(max(norm, float32(NEGLIGIBLE)))
         for first in strides(0, n_features, LANES):  # in place: the pairs trail their floats
-            steps = multiply_add(load(staged, start + first, LANES), 1 / step, 1.5 * 2**23)
+            steps = multiply_add(load(staged, start + first, LANES), float32(QUANTA) / length, 1.5 * 2**23)
             store(staged, start + (first >> 1), as_pairs(steps))
-        staged[uint64(start + n_terms + 1)] = step
-    staged[uint64(start + n_terms)] = rounded = np.float32(norm * (1 - panels.error))
-    return rounded
-
-
-@helper
-def stage_narrow(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int) -> np.float32:
-    n_features, factor, norm = points.rows.shape[1], entry_or_one(points.factors, i), 0.0
-    for f in range(NARROW):
-        if f < n_features:
-            shifted = (points.rows[uint64(i), f] * factor - panels.origin[f]) * (
-                panels.scales[f] * panels.unit
-            )
-            staged[uint64(start + f)] = shifted
-            norm += shifted * shifted
-    staged[uint64(start + n_features)] = rounded = np.float32(norm * (1 - panels.error))
-    return rounded
+        staged[uint64(start + n_terms + 1)] = length * float32(1 / QUANTA)
+    staged[uint64(start + n_terms)] = norm * float32(1 - panels.error)
 
 
 @helper

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from daskkm.kernels.access import load, store
 from daskkm.kernels.bounds import Moves
 from daskkm.kernels.distance import (
     Points,
@@ -23,7 +24,7 @@ from daskkm.kernels.distance import (
 )
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
-from daskkm.kernels.simd import EXACT_LANES, bits, fma, load, splat, store
+from daskkm.kernels.simd import EXACT_LANES, bits, fma, splat
 
 # A cost is one number per row, so its limbs can span all of float64. Three of them keep 49 bits.
 COST_LIMB_BITS = 24
@@ -142,7 +143,6 @@ def _add_rows(
 def move_rows(
     totals: np.ndarray,
     points: Points,
-    labels: np.ndarray,
     moves: Moves,
     anchors: np.ndarray,
     scales: np.ndarray,
@@ -153,7 +153,7 @@ def move_rows(
         fetch(points, moves.rows[min(move + look_ahead(points), len(moves.rows) - 1)])
         i = int64(moves.rows[move])
         for sign in range(-1, 2, 2):
-            j = int64(labels[uint64(i)] if sign > 0 else moves.origins[move])
+            j = int64(moves.targets[move] if sign > 0 else moves.origins[move])
             _deposit_row(totals, j, points, i, squared_distance(points, i, anchors, j, scales), sign, grid)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import uint64
 
+from daskkm.kernels.access import load, load_first, prefetch, store
 from daskkm.kernels.distance import Points, entry_or_one, fetch, look_ahead
 from daskkm.kernels.jit import kernel
 from daskkm.kernels.loops import strides
@@ -12,15 +13,12 @@ from daskkm.kernels.simd import (
     LANES,
     absolute,
     if_less,
-    load,
-    load_exact,
     maximum,
     minimum,
-    prefetch,
     splat,
-    store,
     total,
     trailing_zeros,
+    widened,
 )
 
 
@@ -75,7 +73,7 @@ def inverse_lengths(points: Points, out: np.ndarray) -> None:
         fetch(points, i + look_ahead(points))
         squares = splat(0.0, EXACT_LANES)
         for first in strides(0, n_features, EXACT_LANES):
-            values = load_exact(points.rows, i * n_features + first, n_features - first)
+            values = widened(load_first(points.rows, i * n_features + first, n_features - first, EXACT_LANES))
             squares = squares + values * values
         out[i] = 1 / np.sqrt(total(squares))
 

@@ -69,13 +69,12 @@ def job_of(case: Case) -> Job:
 
 def warm_up_for(job: Job) -> Job:
     """The job's first rows: the same types and code paths, at little cost."""
-    file = pq.ParquetFile(job.path)
-    rows = next(
-        file.iter_batches(min(max(20_000, file.metadata.num_rows // 10), 100_000), columns=job.columns)
-    )
+    file, k = pq.ParquetFile(job.path), min(job.k, 400)
+    n_rows = min(max(20_000, file.metadata.num_rows // 10), 100_000, 6_400_000 // k)
+    rows = next(file.iter_batches(n_rows, columns=job.columns))
     FOLDER.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.Table.from_batches([rows]), FOLDER / "warm-up.parquet")
-    return job._replace(path=FOLDER / "warm-up.parquet", k=min(job.k, 32))
+    return job._replace(path=FOLDER / "warm-up.parquet", k=k)
 
 
 def _compare(job: Job, rivals: dict[str, Tool], n_seeds: int) -> dict[str, Result]:

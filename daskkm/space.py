@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.data.pieces import BadRow
+from daskkm.kernels.coarse import with_coarse
 from daskkm.kernels.distance import Points, distances_to_all, distances_to_own, padded
 from daskkm.kernels.nearest import nearest
 from daskkm.kernels.panels import Frame, Panels, pack
@@ -109,7 +110,7 @@ class Space:
         ranks: np.ndarray | None = None,
         frame: Frame | None = None,
     ) -> Panels:
-        return pack(centers, self.scales, order, ranks, frame)
+        return with_coarse(pack(centers, self.scales, order, ranks, frame))
 
     def labels(self, points: Points, panels: Panels) -> np.ndarray:
         return self.nearest(points, panels)[0] if callable(self.metric) else nearest(points, panels)

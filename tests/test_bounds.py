@@ -1,17 +1,19 @@
-"""Whatever the rows and however the centres move, both scans give true labels and true bounds."""
+"""Whatever the rows and however the centres move, every scan gives true labels and true bounds."""
 
 import numpy as np
 import pytest
 
 from daskkm.kernels.bounds import Drift, Moves
+from daskkm.kernels.coarse import with_coarse
 from daskkm.kernels.distance import Points, distances_to_own, padded
 from daskkm.kernels.nearest import assign, scan
 from daskkm.kernels.panels import Frame, arrange, pack
+from daskkm.kernels.simd import HAS_QUADS
 from daskkm.kernels.staging import stage_all
 from daskkm.kernels.workspace import Workspace
 
-# One group; several groups in float32, narrow and wide; and several in int16.
-SHAPES = [(1, 3), (3, 7), (17, 40), (2, 900), (13, 330), (90, 60), (47, 110)]
+# One group; several groups in float32, narrow and wide; in int16; and in int8 first.
+SHAPES = [(1, 3), (3, 7), (17, 40), (2, 900), (13, 330), (90, 60), (47, 110), (67, 390)]
 KINDS = {
     "plain": lambda noise, _: noise,
     "ties": lambda noise, _: np.round(noise),
@@ -52,7 +54,7 @@ def follow_moving_centers(n_features, k, kind, seed):
     points, centers = Points.of(rows, factors=factors), rows[:k].astype(float)
 
     order, frame = arrange(centers, scales), Frame.around(centers, scales)
-    panels = pack(centers, scales, order, frame=frame)
+    panels = with_coarse(pack(centers, scales, order, frame=frame))
     bounds = scan(points, panels)
     check(points, centers, scales, panels, bounds)
     work, moves = Workspace.of(n_features), Moves.blank(n_rows)
@@ -74,3 +76,14 @@ def follow_moving_centers(n_features, k, kind, seed):
 def test_labels_and_bounds_are_true(kind):
     for n_features, k in SHAPES:
         follow_moving_centers(n_features, k, kind, list(KINDS).index(kind))
+
+
+@pytest.mark.skipif(not HAS_QUADS, reason="this CPU has no int8 dot product")
+def test_int8_bounds_allow_for_the_worst_rounding():
+    """Each coordinate is just short of a rounding step, on the side that lowers the product with a centre."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (200, 64))
+    centers = np.tile(signs * np.r_[127, np.full(63, 10.49)], (2, 1))  # Each centre's twin is its rival.
+    points, scales = Points.of(centers * 1.5), np.ones(64)
+    panels = with_coarse(pack(centers, scales, np.arange(400), frame=Frame(np.zeros(64), 1.0, paired=True)))
+    assert panels.coarse.values.size
+    check(points, centers, scales, panels, scan(points, panels))

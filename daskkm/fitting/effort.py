@@ -109,7 +109,7 @@ class Effort:
     @property
     def _last_round_rows(self) -> int:
         """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
-        fewest = 5 * self._rigour * self.k
+        fewest = (_FIRST_ROUND_ROWS + 5 * self._rigour) * self.k
         wanted = max(fewest, min(self.n_rows / 64, 10 * fewest))
         wanted = max(min(wanted, _LARGEST_STASH_VALUES / self.n_features), 4 * self.k)
         return self.n_rows if self.n_rows <= 1.5 * wanted else int(wanted)

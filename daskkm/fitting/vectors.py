@@ -18,10 +18,11 @@ from daskkm.fitting.preparation import Prepared, fair_lottery, importance_lotter
 from daskkm.fitting.starts import random_rows
 from daskkm.fitting.swaps import merged, offshoots
 from daskkm.kernels.hartigan import Delegates, Partition, elect, enrol, sweep
-from daskkm.kernels.panels import Frame
+from daskkm.kernels.panels import Coarse, Frame, Panels
 
 _LARGEST_COORDINATE = 2.0**40  # keeps squares within float32
 _FINEST = 1e-4  # the least inertia that staged rows resolve, as a share of their squared norms
+_FINEST_IN_INT8 = 0.05
 _HUDDLE = 0.1  # of the way from the mean to a row
 
 
@@ -98,7 +99,7 @@ class _Search(NamedTuple):
         if plan.n_rows < plan.stashed:  # Each sample holds the smaller ones.
             tickets = np.random.default_rng(self.seed).random(stash.n_rows)
             chosen = chosen[tickets < plan.n_rows / plan.stashed]
-        lists = stash.shortlists(chosen, space.pack(before.centers, frame=self.frame))
+        lists = stash.shortlists(chosen, self._panels(before))
         partition = Partition.empty(
             len(before.centers), n_features, self.frame.unit * space.cosine, self.frame.paired
         )
@@ -124,6 +125,11 @@ class _Search(NamedTuple):
         return before._replace(
             n_rounds=before.n_rounds + 1, centers=space.as_centers(means), mean_cost=mean_cost
         )
+
+    def _panels(self, now: Progress) -> Panels:
+        panels = self.prepared.rows.space.pack(now.centers, frame=self.frame)
+        spread = float(np.median(panels.norms[: len(now.centers)])) / self.frame.unit / self.frame.unit
+        return panels._replace(coarse=Coarse()) if 0 < now.mean_cost < _FINEST_IN_INT8 * spread else panels
 
     def _unstaged(self, staged: np.ndarray) -> np.ndarray:
         scales = self.prepared.rows.space.scales

@@ -28,7 +28,7 @@ def scan_groups(
         n_queued = list_suspects(bounds.lower[group : group + 1], bounds.upper, start, stop, work.queue)
         for at in range(n_queued):
             work.starts[at] = work.homes[uint64(work.queue[at] - start)]
-        coming = _scan_group(panels, group, work, n_queued, coming, last)
+        coming = scan_group(panels, group, work, n_queued, coming, last)
         _hold_contests(panels, bounds, work, group, n_queued, start)
 
 
@@ -63,7 +63,7 @@ def _measure_own(
 
 
 @routine
-def _scan_group(panels: Panels, group: int, work: Workspace, n_queued: int, coming: int, last: int) -> int:
+def scan_group(panels: Panels, group: int, work: Workspace, n_queued: int, coming: int, last: int) -> int:
     """Find each queued row's two least scores. Meanwhile, fetch `staged` from `coming` towards `last`."""
     first = group * panels.group_size
     stop = min(first + panels.group_size, len(panels.labels))

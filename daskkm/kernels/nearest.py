@@ -8,6 +8,7 @@ import numpy as np
 from numba import float32, int64, uint64
 
 from daskkm.kernels.bounds import DOWN, UP, Bounds, Drift, Moves, list_suspects, loosen
+from daskkm.kernels.coarse import guess
 from daskkm.kernels.distance import Points, fetch, squared_distance
 from daskkm.kernels.groups import scan_groups
 from daskkm.kernels.jit import helper, kernel, routine
@@ -18,14 +19,17 @@ from daskkm.kernels.tiles import scan_tiles
 from daskkm.kernels.workspace import SPAN, Workspace
 
 _ROUNDING = 2.0**-60  # keeps a bound clear of float32 underflow
+_CENTERS_FOR_A_GUESS = 384  # With fewer, going over the rows twice costs what int8 saves.
 _FRESH = Drift(*np.empty((2, 0), np.float32))
 
 
 def scan(points: Points, panels: Panels) -> Bounds:
     """Labels and bounds for rows that have none yet."""
     n_rows, n_features = points.rows.shape
-    bounds = Bounds.blank(n_rows, panels.n_groups)
-    assign(points, panels, _FRESH, bounds, Workspace.of(n_features), Moves.blank(0))
+    bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features)
+    if len(panels.coarse.norms) >= _CENTERS_FOR_A_GUESS:
+        guess(points, panels, panels.coarsened(), bounds, work)
+    assign(points, panels, _FRESH, bounds, work, Moves.blank(0))
     return bounds
 
 
@@ -65,7 +69,7 @@ def _gather_suspects(bounds: Bounds, drift: Drift, work: Workspace, start: int, 
     if not drift.by_center.size:
         count = min(work.size, end - start)
         for slot in range(count):
-            work.rows[slot], work.origins[slot] = start + slot, 0
+            work.rows[slot], work.origins[slot] = start + slot, bounds.labels[start + slot]
         return start + count, count
     while start < end and count <= run:
         stop = min(start + run, end)

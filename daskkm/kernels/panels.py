@@ -46,6 +46,14 @@ class Frame(NamedTuple):
         return cls(origin, unit, paired)
 
 
+class Coarse(NamedTuple):
+    """The centres once more, in uint8. The fields are like those of `Panels`."""
+
+    values: np.ndarray = np.empty((0, 0, 0), np.float32)
+    steps: np.ndarray = np.empty(0, np.float32)
+    norms: np.ndarray = np.empty(0, np.float32)
+
+
 class Panels(NamedTuple):
     centers: np.ndarray  # (k, padded d) float64
     scales: np.ndarray  # per column
@@ -69,6 +77,11 @@ class Panels(NamedTuple):
     norms: np.ndarray  # per place, float32: |c|² less its share of the error
     slack: np.ndarray  # per centre, float32: its part in how far a score may fall short
     tags: np.ndarray  # int32 0, 1, 2, ... for each place
+    coarse: Coarse = Coarse()  # empty unless `with_coarse` has added it
+    in_fours: bool = False  # whether `values`, `steps` and `norms` are the coarse ones
+
+    def coarsened(self) -> "Panels":
+        return self._replace(**self.coarse._asdict(), in_fours=True)
 
 
 def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:

@@ -18,6 +18,7 @@ from daskkm.kernels.panels import HUGE, Panels
 from daskkm.kernels.simd import (
     LANES,
     add_pair_products,
+    add_quad_products,
     from_integers,
     maximum,
     minimum,
@@ -53,21 +54,33 @@ def score_one(panels: Panels, place: int, staged: np.ndarray, start: int) -> np.
 
 
 @helper
+def _term(panels: Panels, place: int, term: int) -> Any:
+    return load(panels.values, place * panels.values.shape[1] + term * LANES, LANES)
+
+
+@helper
 def score_panel(panels: Panels, place: int, staged: np.ndarray, starts: np.ndarray, at: int) -> Any:
     """The scores of STACK staged rows against LANES centres. They never leave the registers."""
     n_terms = panels.values.shape[1]
     if panels.paired:
-        sums = stacked(splat(float32(0), LANES))
-        for term in range(n_terms):
-            centers = load(panels.values, place * n_terms + term * LANES, LANES)
-            sums = add_pair_products(splat_each(staged, starts, at, term), centers, sums)
+        if panels.in_fours:
+            sums = splat_each(staged, starts, at, n_terms + 2)
+            for term in range(n_terms):
+                sums = add_quad_products(
+                    splat_each(staged, starts, at, term), _term(panels, place, term), sums
+                )
+        else:
+            sums = stacked(splat(float32(0), LANES))
+            for term in range(n_terms):
+                sums = add_pair_products(
+                    splat_each(staged, starts, at, term), _term(panels, place, term), sums
+                )
         products = from_integers(sums) * splat_each(staged, starts, at, n_terms + 1)
         norms = splat_each(staged, starts, at, n_terms) + load(panels.norms, place, LANES)
         return multiply_add(products, load(panels.steps, place, LANES), norms)
     scores = splat_each(staged, starts, at, n_terms) + load(panels.norms, place, LANES)
     for term in range(n_terms):
-        centers = load(panels.values, place * n_terms + term * LANES, LANES)
-        scores = multiply_add(splat_each(staged, starts, at, term), centers, scores)
+        scores = multiply_add(splat_each(staged, starts, at, term), _term(panels, place, term), scores)
     return scores
 
 

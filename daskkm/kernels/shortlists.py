@@ -1,9 +1,12 @@
 """A few near centres for each row, from one rounded scan. It is not exact, so it serves only searches."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import int32, uint32
 
 from daskkm.kernels.access import load, load_stack, store
+from daskkm.kernels.coarse import coarsen
 from daskkm.kernels.distance import Points, aligned_zeros
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
@@ -15,18 +18,31 @@ from daskkm.kernels.staging import fetch_staged
 # The lanes fall into four classes. The best two of each come almost free, and include the best two of all.
 _CLASSES = 4
 LENGTH = 2 * _CLASSES
-_BATCH_ROWS = 128
+_BATCH_ROWS = 256
 _SLAB_BYTES = 24 * 1024  # centres that stay in the first-level cache while a batch passes
+
+
+class _Room(NamedTuple):
+    """For one batch."""
+
+    starts: np.ndarray
+    coarse_rows: np.ndarray
+    best: np.ndarray  # the two least scores in each lane of each row
 
 
 def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.ndarray:
     """LENGTH labels for each chosen row: the nearest first, perhaps with repeats. Needs panels in order."""
     lists = np.empty((len(chosen), LENGTH), np.uint32)
+    if panels.coarse.values.size:  # A list needs no bounds, so an allowance for rounding would only bias it.
+        panels = panels.coarsened()._replace(norms=panels.norms)
+    room = _Room(
+        np.zeros(_BATCH_ROWS, np.int64),
+        np.empty(_BATCH_ROWS * (panels.values.shape[1] + 3) * panels.in_fours + LANES, np.float32),
+        aligned_zeros((2, _BATCH_ROWS * LANES), np.float32),
+    )
     slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES
     mask = 2 ** (len(panels.labels) - 1).bit_length() - 1
-    best = aligned_zeros((2, _BATCH_ROWS * LANES), np.float32)
-    flat = Points.of(staged.reshape(-1)).rows
-    _shortlist(flat, chosen, panels, slab, mask, np.zeros(_BATCH_ROWS, np.uint32), best, lists)
+    _shortlist(Points.of(staged).rows, chosen, panels, slab, mask, room, lists)
     return lists
 
 
@@ -37,25 +53,24 @@ def _shortlist(
     panels: Panels,
     slab: int,
     mask: int,
-    starts: np.ndarray,
-    best: np.ndarray,
+    room: _Room,
     lists: np.ndarray,
 ) -> None:
-    width, masks, second = panels.values.shape[1] + 2, splat(int32(mask), LANES), best.shape[1]
+    (starts, coarse_rows, best), flat, width = room, staged.reshape(-1), staged.shape[1]
+    rows, masks, second = coarse_rows if panels.in_fours else flat, splat(int32(mask), LANES), best.shape[1]
     for taken in range(0, len(chosen), _BATCH_ROWS):
         count = min(_BATCH_ROWS, len(chosen) - taken)
         for slot in range(count):
-            starts[slot] = chosen[taken + slot] * width
+            fetch_staged(flat, chosen[min(taken + slot + 4, len(chosen) - 1)] * width, width)
+            start = chosen[taken + slot] * width
+            starts[slot] = coarsen(flat, start, width - 2, coarse_rows, slot) if panels.in_fours else start
         for at in strides(0, best.size, LANES):
             store(best, at, splat(FAR, LANES))
         for first in range(0, len(panels.labels), slab):
             for at in strides(0, count, STACK):
-                if first == 0:
-                    for coming in range(taken + at + STACK, min(taken + at + 2 * STACK, len(chosen))):
-                        fetch_staged(staged, chosen[coming] * width, width)
                 least, next_least = load_stack(best, at * LANES), load_stack(best, second + at * LANES)
                 for place in strides(first, min(first + slab, len(panels.labels)), LANES):
-                    scores = score_panel(panels, place, staged, starts, at)
+                    scores = score_panel(panels, place, rows, starts, at)
                     tagged = with_low_bits(scores, masks, load(panels.tags, place, LANES))
                     least, next_least = admit(least, next_least, tagged)
                 store(best, at * LANES, least)

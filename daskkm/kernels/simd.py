@@ -18,6 +18,7 @@ _FEATURES = (_config.CPU_FEATURES or "") if _config.CPU_NAME else binding.get_ho
 
 LANES = 16 if "+avx512bw" in _FEATURES else 8  # float32 values in a register, or in two narrower ones
 HAS_PAIRS = "+avx2" in _FEATURES  # whether one instruction multiplies and adds pairs of int16
+HAS_QUADS = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES  # and whether one does fours of int8
 STACK = 8  # registers in a stack: enough independent sums to hide the latency of two multiply-add units
 EXACT_LANES = 8  # float64 sums use this width on every host, so that their order never varies
 
@@ -57,6 +58,14 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
     return builder.call(
         cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args
     )
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 def _as_integers(builder: Any, register: Any) -> Any:
@@ -129,23 +138,38 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Typed:
 
 
 @intrinsic
+def add_quad_products(_: Any, signed: Any, unsigned: Any, sums: Any) -> Typed:
+    """The same for fours of int8 and of uint8."""
+
+    def emit(builder: Any, signed: Any, unsigned: Any, sums: Any) -> Any:
+        if not HAS_QUADS:
+            return sums
+        words = [_as_integers(builder, register) for register in (sums, unsigned, signed)]
+        signature = ir.FunctionType(words[0].type, [words[0].type] * 3)
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        return builder.bitcast(builder.call(function, words), sums.type)
+
+    return _lanewise(emit, signed, unsigned, sums)
+
+
+@intrinsic
 def from_integers(_: Any, a: Any) -> Typed:
     """The floats nearest to the integers whose bits `a` holds."""
     return _lanewise(lambda builder, a: builder.sitofp(_as_integers(builder, a), a.type), a)
 
 
-@intrinsic
-def as_pairs(_: Any, a: Any) -> Typed:
-    """The low 16 bits of each float32 lane, packed into half as many lanes."""
+@intrinsic(prefer_literal=True)
+def packed(_: Any, a: Any, n_bits: Any) -> Typed:
+    """The low bits of each float32 lane, packed into fewer lanes."""
+    lanes = a.lanes * n_bits.literal_value // 32
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         words = _as_integers(builder, builder.extract_value(args[0], 0))
-        halves = builder.trunc(words, ir.VectorType(ir.IntType(16), a.lanes))
-        return cgutils.pack_array(
-            builder, [builder.bitcast(halves, ir.VectorType(ir.FloatType(), a.lanes // 2))]
-        )
+        parts = builder.trunc(words, ir.VectorType(ir.IntType(n_bits.literal_value), a.lanes))
+        return cgutils.pack_array(builder, [builder.bitcast(parts, ir.VectorType(ir.FloatType(), lanes))])
 
-    return Vector(a.dtype, a.lanes // 2)(a), emit
+    return Vector(a.dtype, lanes)(a, n_bits), emit
 
 
 @intrinsic
@@ -165,12 +189,12 @@ def from_pairs(_: Any, a: Any) -> Typed:
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Typed:
-    return _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), a, b)
+    return _lanewise(_lesser, a, b)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Typed:
-    return _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), a, b)
+    return _lanewise(_greater, a, b)
 
 
 @intrinsic
@@ -270,18 +294,26 @@ def count_ones(_: Any, number: Any) -> Typed:
     return number(number), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
+def _folded(vector: Any, combine: Emitter) -> Typed:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        register = builder.extract_value(args[0], 0)
+        for step in range(vector.lanes.bit_length() - 1):
+            partners = [lane ^ (1 << step) for lane in range(vector.lanes)]
+            register = combine(builder, register, emit_shuffle(builder, register, register, partners))
+        return builder.extract_element(register, INT32(0))
+
+    return vector.dtype(vector), emit
+
+
 @intrinsic
 def total(_: Any, vector: Any) -> Typed:
     """The sum of the lanes, taken pairwise."""
+    return _folded(vector, ir.IRBuilder.fadd)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        sums = builder.extract_value(args[0], 0)
-        for step in range(vector.lanes.bit_length() - 1):
-            partners = [lane ^ (1 << step) for lane in range(vector.lanes)]
-            sums = builder.fadd(sums, emit_shuffle(builder, sums, sums, partners))
-        return builder.extract_element(sums, INT32(0))
 
-    return vector.dtype(vector), emit
+@intrinsic
+def greatest(_: Any, vector: Any) -> Typed:
+    return _folded(vector, _greater)
 
 
 @intrinsic
@@ -301,9 +333,6 @@ def two_least(_: Any, least: Any, next_least: Any) -> Typed:
     result = Vector(least.dtype, STACK)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def pick(relation: str, a: Any, b: Any) -> Any:
-            return builder.select(builder.fcmp_ordered(relation, a, b), a, b)
-
         def halve(left: Any, right: Any, unit: int, span: int, lanes: int = LANES) -> tuple[Any, Any]:
             """Within each span of lanes, the even units play against the odd ones."""
             starts = [
@@ -319,15 +348,15 @@ def two_least(_: Any, least: Any, next_least: Any) -> Typed:
                 ]
                 for odd in (0, unit)
             )
-            loser = pick(">", evens[0], odds[0])
-            return pick("<", evens[0], odds[0]), pick("<", loser, pick("<", evens[1], odds[1]))
+            loser, second = _greater(builder, evens[0], odds[0]), _lesser(builder, evens[1], odds[1])
+            return _lesser(builder, evens[0], odds[0]), _lesser(builder, loser, second)
 
         stack = [tuple(builder.extract_value(arg, level) for arg in args) for level in range(STACK)]
         for unit, span in (1, 4), (1, 4), (4, LANES):  # Shuffles within four lanes are the cheapest.
             stack = [halve(stack[at], stack[at + 1], unit, span) for at in range(0, len(stack), 2)]
         if LANES > STACK:
             stack = [halve(stack[0], stack[0], 4, LANES, STACK)]
-        packed = [cgutils.pack_array(builder, [register]) for register in stack[0]]
-        return context.make_tuple(builder, signature.return_type, packed)
+        both = [cgutils.pack_array(builder, [register]) for register in stack[0]]
+        return context.make_tuple(builder, signature.return_type, both)
 
     return types.UniTuple(result, 2)(least, next_least), emit

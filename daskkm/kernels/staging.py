@@ -13,8 +13,9 @@ from daskkm.kernels.distance import Points, entry_or_one, fetch, look_ahead
 from daskkm.kernels.jit import helper, kernel
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import NEGLIGIBLE, QUANTA, Panels
-from daskkm.kernels.simd import LANES, as_pairs, from_pairs, multiply_add, narrowed, splat, total, widened
+from daskkm.kernels.simd import LANES, from_pairs, multiply_add, narrowed, packed, splat, total, widened
 
+ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to a whole number, which is left in the low bits.
 _HALF = LANES // 2
 
 
@@ -66,8 +67,8 @@ def stage(points: Points, i: int, panels: Panels, staged: np.ndarray, start: int
     if panels.paired:
         length = np.sqrt(max(norm, float32(NEGLIGIBLE)))
         for first in strides(0, n_features, LANES):  # in place: the pairs trail their floats
-            steps = multiply_add(load(staged, start + first, LANES), float32(QUANTA) / length, 1.5 * 2**23)
-            store(staged, start + (first >> 1), as_pairs(steps))
+            steps = multiply_add(load(staged, start + first, LANES), float32(QUANTA) / length, ROUNDER)
+            store(staged, start + (first >> 1), packed(steps, 16))
         staged[uint64(start + n_terms + 1)] = length * float32(1 / QUANTA)
     staged[uint64(start + n_terms)] = norm * float32(1 - panels.error)
 

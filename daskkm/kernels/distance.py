@@ -52,9 +52,11 @@ class Points(NamedTuple):
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros that start on a cache line: a vector that straddles two is far slower to load and store."""
-    spare: np.ndarray = np.zeros(math.prod(shape) + 16, dtype)
+    if (size := math.prod(shape)) <= 64:  # too few to matter
+        return np.zeros(shape, dtype)
+    spare: np.ndarray = np.zeros(size + 16, dtype)
     start = _to_boundary(spare.view(np.uint8)) // spare.itemsize
-    return spare[start : start + len(spare) - 16].reshape(shape)
+    return spare[start : start + size].reshape(shape)
 
 
 @kernel

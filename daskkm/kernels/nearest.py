@@ -56,7 +56,8 @@ def assign(
         else:
             scan_groups(points, panels, bounds, work, count, start, stop)
         n_unsettled = list_suspects(bounds.lower, bounds.upper, start, stop, work.queue)
-        _recheck_all(points, panels, bounds, work.tile, work.queue[:n_unsettled])
+        if n_unsettled:
+            _recheck_all(points, panels, bounds, work.tile, work.queue[:n_unsettled])
         if not fresh:
             n_moved = _list_moves(bounds.labels, work.rows[:count], work.origins, moves, n_moved)
     return int(n_moved)

@@ -161,7 +161,7 @@ def pack(
         ),
         unit=unit,
         paired=paired,
-        error=_integer_error(n_features) if paired else (3 * n_features + 24) * 2.0**-24,
+        error=_integer_error(n_features) if paired else (3 * n_features + 16) * 2.0**-24,
         tag_mask=tag_mask,
         tag_error=(tag_mask + 9) * 2.0**-23,
         group_size=size,

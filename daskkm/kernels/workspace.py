@@ -8,8 +8,9 @@ from daskkm.kernels.distance import aligned_zeros
 from daskkm.kernels.simd import LANES, STACK
 
 SPAN = 2**14  # the most rows that one batch's suspects are spread over
+_LARGEST_BATCH = 1536
 _SPARE = 96  # places for whole vectors, and for looking ahead
-_STAGE_BYTES = 512 * 1024  # staged rows should stay in the second-level cache
+_STAGE_BYTES = 2**20  # A typical batch, in int16, fills half of this, and stays in the second-level cache.
 
 
 class Workspace(NamedTuple):
@@ -32,7 +33,7 @@ class Workspace(NamedTuple):
 
     @classmethod
     def of(cls, n_features: int) -> "Workspace":
-        size = min(768, max(64, _STAGE_BYTES // (3 * n_features))) // 32 * 32
+        size = min(_LARGEST_BATCH, max(64, _STAGE_BYTES // (3 * n_features))) // 32 * 32
         places = size + _SPARE
         rows, origins, queue, contenders = aligned_zeros((4, places), np.uint32)
         scores, norms, slack, least, next_least = aligned_zeros((5, places), np.float32)

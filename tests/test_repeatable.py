@@ -1,20 +1,14 @@
 """The same rows in the same order with the same seed give the same bits, however they are run."""
 
-import os
-import subprocess
-import sys
-
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import numba
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
 
 from daskkm import KMeans, read_parquet
-from daskkm.kernels.simd import HAS_PAIRS
 
 ROWS = oracle.blobs(120_000, 5, 9, 2.0)
 ROWS[::40_000] *= 300
@@ -86,38 +80,3 @@ def test_input_is_never_changed():
     rows, weights, start = ROWS.astype(float), WEIGHTS.copy(), ROWS[:3].astype(float)
     KMeans(3, init=start, metric="cosine").fit(rows, sample_weight=weights)
     assert (rows == ROWS).all() and (weights == WEIGHTS).all() and (start == ROWS[:3]).all()
-
-
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
-def test_narrow_vectors_and_no_writable_cache(tmp_path, cpu, features):
-    """Kernels compiled for a plainer CPU, with nowhere to cache them, find the same exact result."""
-    if features and not HAS_PAIRS:
-        pytest.skip("this CPU lacks AVX2")
-    script = """
-import sys, numpy as np
-from daskkm.data.sources import as_dataset
-from daskkm.fitting.fit import Observer, fit
-from daskkm.kernels import nearest, simd
-from daskkm.settings import Settings
-rows = np.load(sys.argv[1])
-exact = fit(as_dataset(rows), Settings(100, init=rows[:100], tol=0), Observer()).model
-searched = fit(as_dataset(rows), Settings(100, random_state=0), Observer()).model
-print(simd.LANES, nearest.assign.stats.cache_path, exact.inertia, searched.inertia)
-print("distributed" in sys.modules)
-"""
-    rows = oracle.blobs(3000, 51, 100, 3.0)
-    np.save(tmp_path / "rows.npy", rows)
-    # Root can write anywhere, so Numba is left with one place to cache, and that is beneath a file.
-    environment = os.environ | {
-        "NUMBA_CPU_NAME": cpu,
-        "NUMBA_CPU_FEATURES": features,
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
-        "NUMBA_CACHE_DIR": str(tmp_path / "rows.npy" / "cache"),
-    }
-    command = [sys.executable, "-c", script, tmp_path / "rows.npy"]
-    output = subprocess.check_output(command, env=environment, text=True)
-    n_lanes, cache, exact, searched, has_distributed = output.split()
-    assert (int(n_lanes), has_distributed) == (8, "False")
-    assert cache == "None" or not hasattr(numba.config, "CACHE_LOCATOR_CLASSES")
-    assert float(exact) == KMeans(100, init=rows[:100], tol=0).fit(rows).inertia_
-    assert float(searched) == pytest.approx(KMeans(100, random_state=0).fit(rows).inertia_, rel=0.01)

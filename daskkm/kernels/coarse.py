@@ -98,7 +98,7 @@ def coarsen(staged: np.ndarray, start: int, n_pairs: int, out: np.ndarray, slot:
 @kernel
 def guess(points: Points, panels: Panels, coarsened: Panels, bounds: Bounds, work: Workspace) -> None:
     """Give each row a likely label, and true lower bounds."""
-    best, leading, sibling = work.norms, work.slack, work.floors
+    best, leading, sibling = work.spare[0], work.spare[1], work.spare[2]
     for start in range(0, len(points.rows), work.size):
         count = min(work.size, len(points.rows) - start)
         for slot in range(count):

@@ -11,7 +11,7 @@ from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import Panels
 from daskkm.kernels.scores import FAR, admit, floor_of, floors_of, reach_of, score_one, score_panel
 from daskkm.kernels.simd import LANES, STACK, splat, stacked, two_least, with_low_bits
-from daskkm.kernels.staging import fetch_staged, stage
+from daskkm.kernels.staging import fetch_staged, stage, staged_width
 from daskkm.kernels.workspace import Workspace
 
 
@@ -21,7 +21,7 @@ def scan_groups(
 ) -> None:
     """Give the suspects, which are all from `start` to `stop`, a leading centre and new bounds."""
     _measure_own(points, panels, bounds, work, count, start)
-    width = panels.values.shape[1] + 2
+    width = staged_width(panels)
     # The next batch probably spans about as many rows as this one.
     coming, last = stop * width, (2 * stop - start) * width * work.lasting
     for group in range(panels.n_groups):
@@ -37,7 +37,7 @@ def _measure_own(
     points: Points, panels: Panels, bounds: Bounds, work: Workspace, count: int, start: int
 ) -> None:
     """Stage each row, and score it against its own centre, which is cheap and shortens its reach."""
-    width, ahead = panels.values.shape[1] + 2, 2 * look_ahead(points)
+    width, ahead = staged_width(panels), 2 * look_ahead(points)
     for slot in strides(-ahead, count, 1):
         coming = int64(work.rows[uint64(min(slot + ahead, count - 1))])
         if work.lasting:
@@ -50,16 +50,17 @@ def _measure_own(
             work.homes[uint64(i - start)] = work.starts[uint64(slot)] = home
             if not work.lasting:
                 stage(points, i, panels, work.staged, home)
+    norms, slack, floors, reaches = work.spare[0], work.spare[1], work.spare[2], work.spare[3]
     for slot in range(count):
         home, label = work.starts[slot], work.origins[slot]
         work.scores[slot] = score_one(panels, int64(panels.places[label]), work.staged, home)
-        work.norms[slot], work.slack[slot] = work.staged[uint64(home + width - 2)], panels.slack[label]
-    for slot in range(count):
-        work.least[slot] = floor_of(work.scores[slot])
-        work.next_least[slot] = reach_of(panels, work.scores[slot], work.norms[slot], work.slack[slot])
+        norms[slot], slack[slot] = work.staged[uint64(home + width - 2)], panels.slack[label]
+    for slot in range(count):  # With no scattered access, this loop becomes vector code.
+        floors[slot] = floor_of(work.scores[slot])
+        reaches[slot] = reach_of(panels, work.scores[slot], norms[slot], slack[slot])
     for slot in range(count):
         i = work.rows[slot]
-        work.floors[uint64(i - start)], bounds.upper[i] = work.least[slot], work.next_least[slot]
+        work.floors[uint64(i - start)], bounds.upper[i] = floors[slot], reaches[slot]
 
 
 @routine

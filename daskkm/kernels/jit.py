@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.extending import register_jitable
 
 # Numba notices edits to a kernel's own file only, so the cache is named after all kernel sources.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
@@ -28,6 +29,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined into them."""
     return njit(forceinline=True, **_INTERNAL)(function)
+
+
+def shared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let kernels call a function that Python calls too."""
+    return register_jitable(forceinline=True, **_INTERNAL)(function)  # type: ignore[no-any-return]
 
 
 def routine(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ def scan(points: Points, panels: Panels) -> Bounds:
     """Labels and bounds for rows that have none yet."""
     n_rows, n_features = points.rows.shape
     bounds, work = Bounds.blank(n_rows, panels.n_groups), Workspace.of(n_features)
-    if len(panels.coarse.norms) >= _CENTERS_FOR_A_GUESS:
+    if panels.coarse.values.size and len(panels.centers) >= _CENTERS_FOR_A_GUESS:
         guess(points, panels, panels.coarsened(), bounds, work)
     assign(points, panels, _FRESH, bounds, work, Moves.blank(0))
     return bounds

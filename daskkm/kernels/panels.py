@@ -1,13 +1,13 @@
 """Centres laid out for the scan: in groups of neighbours, one centre to a vector lane."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskkm.kernels.distance import aligned_zeros, padded
 from daskkm.kernels.jit import kernel
-from daskkm.kernels.simd import HAS_PAIRS, LANES
+from daskkm.kernels.simd import HAS_PAIRS, HAS_QUADS, LANES
 
 # Float32 squares overflow soon after this. Rows and centres that lie further out are compared in float64.
 HUGE = 2.0**98
@@ -15,13 +15,15 @@ TINY = 2.0**-100  # covers whatever float32 loses to underflow
 QUANTA = 32000.0  # the length of a vector in int16 steps
 NEGLIGIBLE = 2.0**-120  # a squared length that int16 steps need not resolve, as TINY covers it
 
+_CPU = LANES, HAS_QUADS  # what the layout depends on
 _WORK_FOR_GROUPS = 5200  # k × (d + 4), up to which it is quicker to scan a suspect against all centres
 _WORK_PER_BOUND = 48  # the fewest vector operations in a group that repay keeping a bound for it
+_FINEST_SPREAD = -416  # as a power of two: a scan must not tell apart what float64's squares cannot
 _LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
 
 
 class Frame(NamedTuple):
-    """How rows and centres are rounded for the scan. It bears on speed alone."""
+    """How rows and centres are rounded for the scan. Labels do not depend on it, but the searches do."""
 
     origin: np.ndarray  # the scan sees (x − origin) × scales × unit
     unit: float
@@ -37,7 +39,7 @@ class Frame(NamedTuple):
         spread = ((ranked[len(few) * 3 // 4] - ranked[len(few) // 4]) * scales).max()
         rounded = _narrowed(origin).astype(np.float64)
         origin = rounded if np.abs((rounded - origin) * scales).max() <= spread else origin
-        unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], -900) / 32))
+        unit = 2.0 ** (-32 * round(max(math.frexp(spread)[1], _FINEST_SPREAD) / 32))
         is_large = len(scales) >= 24 and len(centers) >= 96 and count_groups(*centers.shape) > 1
         paired = HAS_PAIRS and is_large and far_apart((few - origin) * scales)
         is_same_kind = earlier is not None and paired and earlier.paired and unit == earlier.unit
@@ -55,6 +57,7 @@ class Coarse(NamedTuple):
 
 
 class Panels(NamedTuple):
+    n_features: int
     centers: np.ndarray  # (k, padded d) float64
     scales: np.ndarray  # per column
     frame: np.ndarray  # (2, padded d): the origin, and scales × unit
@@ -65,6 +68,7 @@ class Panels(NamedTuple):
     error: float  # bounds a score's rounding error, as a share of |x|² + |c|²
     tag_mask: int  # the low bits of a score that hold the centre's place in its group
     tag_error: float  # the share by which they, and the few roundings after, can change a score
+    keeps_bounds: bool  # from one move of the centres to the next
     group_size: int
     n_groups: int
     labels: np.ndarray  # the centre at each place; k fills the last panel
@@ -82,6 +86,19 @@ class Panels(NamedTuple):
 
     def coarsened(self) -> "Panels":
         return self._replace(**self.coarse._asdict(), in_fours=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (_CPU, *self)
+
+
+def _unpickled(cpu: tuple[int, bool], *fields: Any) -> Panels:
+    """A cluster's machines can differ, and each needs the layout for its own vectors."""
+    sent = Panels(*fields)
+    if cpu == _CPU:
+        return sent
+    order, width = sent.labels[: len(sent.centers)] if sent.keeps_bounds else None, sent.n_features
+    frame = Frame(sent.frame[0, :width], sent.unit, sent.paired)
+    return pack(sent.centers[:, :width], sent.scales[:width], order, sent.ranks, frame)
 
 
 def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:
@@ -152,6 +169,7 @@ def pack(
 
     tag_mask = 2 ** (size - 1).bit_length() - 1
     panels = Panels(
+        n_features=n_features,
         centers=padded(centers),
         scales=padded(scales),
         frame=wide_frame,
@@ -164,6 +182,7 @@ def pack(
         error=_integer_error(n_features) if paired else (3 * n_features + 16) * 2.0**-24,
         tag_mask=tag_mask,
         tag_error=(tag_mask + 9) * 2.0**-23,
+        keeps_bounds=order is not None,
         group_size=size,
         n_groups=-(-k // size),
         labels=labels,
@@ -177,7 +196,7 @@ def pack(
         slack=np.full(k + 1, np.inf, np.float32),
         tags=np.arange(n_places, dtype=np.int32),
     )
-    _fill(panels, n_features, np.empty(n_features), panels.lines.view(np.int16))
+    _fill(panels, np.empty(n_features), panels.lines.view(np.int16))
     return panels
 
 
@@ -200,7 +219,8 @@ def far_apart(offsets: np.ndarray) -> bool:
 
 
 @kernel
-def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.ndarray) -> None:
+def _fill(panels: Panels, shifted: np.ndarray, as_pairs: np.ndarray) -> None:
+    n_features = panels.n_features
     for place in range(len(panels.centers)):
         label, panel, lane = panels.labels[place], place // LANES, place % LANES
         panels.places[label], panels.groups[label] = place, place // panels.group_size
@@ -208,7 +228,7 @@ def _fill(panels: Panels, n_features: int, shifted: np.ndarray, as_pairs: np.nda
         for f in range(n_features):
             shifted[f] = (panels.centers[label, f] - panels.frame[0, f]) * panels.frame[1, f]
             norm += shifted[f] * shifted[f]
-        if not norm < 4 * HUGE:  # It keeps the score HUGE, a lower bound for any row that the scan accepts.
+        if not norm < 4 * HUGE:  # It keeps the score HUGE, a lower bound for the rows that `reach_of` trusts.
             continue
         panels.norms[place] = norm * (1 - panels.error) - TINY
         panels.slack[label] = 2 * (norm * panels.error + TINY)

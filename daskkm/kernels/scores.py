@@ -2,7 +2,7 @@
 
 A score is |x|² − 2x·c + |c|² less its worst rounding error, so it never exceeds the true squared
 distance. It carries its centre's place in the group in its low bits, so that taking the least score
-also finds the centre.
+also finds the centre. A row too far out for float32 has no such scores, and `reach_of` leaves it to float64.
 """
 
 from typing import Any

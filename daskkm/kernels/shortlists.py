@@ -13,7 +13,7 @@ from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import Panels
 from daskkm.kernels.scores import FAR, admit, score_panel
 from daskkm.kernels.simd import LANES, STACK, minimum, splat, with_low_bits
-from daskkm.kernels.staging import fetch_staged
+from daskkm.kernels.staging import fetch_staged, staged_width
 
 # The lanes fall into four classes. The best two of each come almost free, and include the best two of all.
 _CLASSES = 4
@@ -37,7 +37,7 @@ def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.nda
         panels = panels.coarsened()._replace(norms=panels.norms)
     room = _Room(
         np.zeros(_BATCH_ROWS, np.int64),
-        np.empty(_BATCH_ROWS * (panels.values.shape[1] + 3) * panels.in_fours + LANES, np.float32),
+        np.empty(_BATCH_ROWS * staged_width(panels) * panels.in_fours + LANES, np.float32),
         aligned_zeros((2, _BATCH_ROWS * LANES), np.float32),
     )
     slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES

@@ -8,13 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, extending, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 _config: Any = config  # Numba's settings are made at run time.
-_FEATURES = (_config.CPU_FEATURES or "") if _config.CPU_NAME else binding.get_host_cpu_features().flatten()
+_FEATURES = get_host_cpu_features() if _config.CPU_FEATURES is None else _config.CPU_FEATURES
 
 LANES = 16 if "+avx512bw" in _FEATURES else 8  # float32 values in a register, or in two narrower ones
 HAS_PAIRS = "+avx2" in _FEATURES  # whether one instruction multiplies and adds pairs of int16
@@ -126,12 +127,17 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Typed:
     """sums + a₀b₀ + a₁b₁, taking the bits of a and b as pairs of int16, and those of sums as int32."""
 
     def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-        if not HAS_PAIRS:  # Never reached on such a host, but still compiled.
-            return sums
         pairs, words = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(INT32, LANES)
-        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(words, [pairs] * 2), name)
-        products = builder.call(function, [builder.bitcast(a, pairs), builder.bitcast(b, pairs)])
+        a, b = builder.bitcast(a, pairs), builder.bitcast(b, pairs)
+        if HAS_PAIRS:
+            name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+            signature = ir.FunctionType(words, [pairs] * 2)
+            products = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [a, b])
+        else:  # A driver on another CPU can still ask for pairs.
+            each = builder.mul(*(builder.sext(side, ir.VectorType(INT32, 2 * LANES)) for side in (a, b)))
+            products = builder.add(
+                *(emit_shuffle(builder, each, each, range(i, 2 * LANES, 2)) for i in (0, 1))
+            )
         return builder.bitcast(builder.add(_as_integers(builder, sums), products), sums.type)
 
     return _lanewise(emit, a, b, sums)
@@ -142,7 +148,9 @@ def add_quad_products(_: Any, signed: Any, unsigned: Any, sums: Any) -> Typed:
     """The same for fours of int8 and of uint8."""
 
     def emit(builder: Any, signed: Any, unsigned: Any, sums: Any) -> Any:
-        if not HAS_QUADS:
+        if (
+            not HAS_QUADS
+        ):  # Panels in fours neither arise nor arrive on such a CPU, but this is still compiled.
             return sums
         words = [_as_integers(builder, register) for register in (sums, unsigned, signed)]
         signature = ir.FunctionType(words[0].type, [words[0].type] * 3)

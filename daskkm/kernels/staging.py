@@ -10,7 +10,7 @@ from numba import float32, uint64
 
 from daskkm.kernels.access import load, load_beside, load_first, prefetch, store
 from daskkm.kernels.distance import Points, entry_or_one, fetch, look_ahead
-from daskkm.kernels.jit import helper, kernel
+from daskkm.kernels.jit import helper, kernel, shared
 from daskkm.kernels.loops import strides
 from daskkm.kernels.panels import NEGLIGIBLE, QUANTA, Panels
 from daskkm.kernels.simd import LANES, from_pairs, multiply_add, narrowed, packed, splat, total, widened
@@ -19,8 +19,9 @@ ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to a whole number, which is 
 _HALF = LANES // 2
 
 
-def staged_width(panels: Panels) -> int:
-    return int(panels.values.shape[1]) + 2
+@shared
+def staged_width(panels: Panels) -> Any:
+    return panels.values.shape[1] + (3 if panels.in_fours else 2)
 
 
 def stage_all(points: Points, panels: Panels) -> np.ndarray:
@@ -40,7 +41,7 @@ def staged_rows(points: Points, panels: Panels) -> np.ndarray:
 def _stage_all(points: Points, panels: Panels, staged: np.ndarray) -> None:
     for i in range(len(points.rows)):
         fetch(points, i + look_ahead(points))
-        stage(points, i, panels, staged, i * (panels.values.shape[1] + 2))
+        stage(points, i, panels, staged, i * staged_width(panels))
 
 
 @helper

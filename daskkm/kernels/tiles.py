@@ -28,11 +28,12 @@ def scan_tiles(points: Points, panels: Panels, bounds: Bounds, work: Workspace, 
         work.starts[slot] = work.rows[slot] * uint64(n_features)
     for at in strides(0, ahead, LANES):
         _fetch_tile(points, work, at, 0)
+    norms, groups = work.spare[0], work.spare[1]
     for at in strides(0, count, LANES):
-        _stage_tile(points, panels, work, at, at + ahead)
+        norm = _stage_tile(points, panels, work, at, at + ahead)
         best = sibling = leading = splat(FAR, LANES)
         for group in strides(0, panels.n_groups, 1):
-            least, next_least = _two_least(panels, group, work.tile, load(work.norms, at, LANES))
+            least, next_least = _two_least(panels, group, work.tile, norm)
             leading = if_less(least, best, group, leading) if group else splat(float32(0), LANES)
             sibling, best = if_less(least, best, next_least, sibling), minimum(least, best)
             if panels.n_groups > 1:
@@ -40,9 +41,10 @@ def scan_tiles(points: Points, panels: Panels, bounds: Bounds, work: Workspace, 
                     bounds.lower, group * bounds.lower.shape[1] + work.rows[0] + at, floors_of(panels, least)
                 )
         store(work.scores, at, best)
-        store(work.least, at, leading)
+        store(norms, at, norm)
+        store(groups, at, leading)
         store(work.next_least, at, floors_of(panels, sibling))
-    _record_leaders(panels, bounds, work, count)
+    _record_leaders(panels, bounds, work, norms[:count], groups)
 
 
 @helper
@@ -52,8 +54,8 @@ def _fetch_tile(points: Points, work: Workspace, at: int, feature: int) -> None:
 
 
 @helper
-def _stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming: int) -> None:
-    """Shift LANES rows into the frame, while later ones start loading."""
+def _stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming: int) -> Any:
+    """Shift LANES rows into the frame, while later ones start loading. Returns their squared norms."""
     n_features, norms = points.rows.shape[1], splat(float32(0), LANES)
     factors = take(points.factors, work.rows, at) if points.factors.size else splat(1.0, LANES)
     for first in strides(0, n_features, STACK):
@@ -66,7 +68,7 @@ def _stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming
             norms = multiply_add(column, column, norms)
     if n_features > 4:  # Rows rarely start on a cache line.
         _fetch_tile(points, work, coming, n_features - 1)
-    store(work.norms, at, norms * (1 - panels.error))
+    return norms * (1 - panels.error)
 
 
 @helper
@@ -87,19 +89,20 @@ def _two_least(panels: Panels, group: int, tile: np.ndarray, norms: Any) -> tupl
 
 
 @routine
-def _record_leaders(panels: Panels, bounds: Bounds, work: Workspace, count: int) -> None:
+def _record_leaders(
+    panels: Panels, bounds: Bounds, work: Workspace, norms: np.ndarray, groups: np.ndarray
+) -> None:
+    """The loops without scattered access are apart, so that they become vector code."""
     tagged, mask, size = work.scores.view(np.uint32), uint32(panels.tag_mask), int32(panels.group_size)
+    places, siblings_at, slack, reaches = work.queue, work.starts, work.spare[2], work.spare[3]
+    count, lower = len(norms), bounds.lower.flat
     for slot in range(count):
-        work.queue[slot] = int32(work.least[slot]) * size + (tagged[slot] & mask)
-        work.starts[slot] = int32(work.least[slot]) * bounds.lower.shape[1] + work.rows[slot]
+        places[slot] = int32(groups[slot]) * size + (tagged[slot] & mask)
+        siblings_at[slot] = int32(groups[slot]) * bounds.lower.shape[1] + work.rows[slot]
     for slot in range(count):
-        bounds.labels[work.rows[slot]] = label = panels.labels[work.queue[slot]]
-        work.slack[slot] = panels.slack[label]
+        bounds.labels[work.rows[slot]] = label = panels.labels[places[slot]]
+        slack[slot] = panels.slack[label]
     for slot in range(count):
-        work.least[slot] = reach_of(panels, work.scores[slot], work.norms[slot], work.slack[slot])
-    lower = bounds.lower.flat
+        reaches[slot] = reach_of(panels, work.scores[slot], norms[slot], slack[slot])
     for slot in range(count):
-        bounds.upper[work.rows[slot]], lower[uint64(work.starts[slot])] = (
-            work.least[slot],
-            work.next_least[slot],
-        )
+        bounds.upper[work.rows[slot]], lower[uint64(siblings_at[slot])] = reaches[slot], work.next_least[slot]

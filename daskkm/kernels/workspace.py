@@ -21,10 +21,9 @@ class Workspace(NamedTuple):
     starts: np.ndarray  # per queued row: where its values start
     contenders: np.ndarray  # the places in the queue whose least score is within reach
     scores: np.ndarray  # per scanned row: its least score
-    norms: np.ndarray  # |x|²
-    slack: np.ndarray  # that of the centre with the least score
     least: np.ndarray  # lower bounds on its two least distances in the group
     next_least: np.ndarray
+    spare: np.ndarray  # four more floats for each, which a scan names as it needs
     homes: np.ndarray  # per row of the span: where it starts in `staged`
     floors: np.ndarray  # and a lower bound on the distance to its own centre
     tile: np.ndarray  # LANES rows, a feature at a time; or one staged row
@@ -36,7 +35,7 @@ class Workspace(NamedTuple):
         size = min(_LARGEST_BATCH, max(64, _STAGE_BYTES // (3 * n_features))) // 32 * 32
         places = size + _SPARE
         rows, origins, queue, contenders = aligned_zeros((4, places), np.uint32)
-        scores, norms, slack, least, next_least = aligned_zeros((5, places), np.float32)
+        floats = aligned_zeros((7, places), np.float32)
         return cls(
             size=size,
             rows=rows,
@@ -44,11 +43,10 @@ class Workspace(NamedTuple):
             queue=queue,
             starts=np.zeros(places, np.int64),
             contenders=contenders,
-            scores=scores,
-            norms=norms,
-            slack=slack,
-            least=least,
-            next_least=next_least,
+            scores=floats[0],
+            least=floats[1],
+            next_least=floats[2],
+            spare=floats[3:],
             homes=np.empty(SPAN, np.int64),
             floors=np.empty(SPAN, np.float32),
             tile=aligned_zeros(((n_features + STACK) * LANES,), np.float32),

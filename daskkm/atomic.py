@@ -1,7 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +21,14 @@ def check_writable(path: PathLike) -> None:
         raise FileNotFoundError(f"Cannot write {target}: there is no folder {target.parent}.")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {target}: no permission to write in {target.parent}.")
+
+
+def check_replaceable(path: PathLike, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
+    """Also refuse a file that holds something else, which a slip would destroy."""
+    check_writable(path)
+    target = Path(path).expanduser()
+    if target.is_file() and target.stat().st_size and not is_of_kind(target):
+        raise FileExistsError(f"{path} exists and is not {kind}, so it is not replaced. Choose another name.")
 
 
 @contextmanager

@@ -164,8 +164,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
         "clusters" shows a sample of X, by default the Parquet or Dask data of the fit; else centres only.
         """
-        from daskkm.views.plots.draw import draw_model
+        from daskkm.views.plots.draw import KINDS, draw_model
 
+        if isinstance(X, str) and X in KINDS:
+            raise ValueError(f"The first argument is the data. For that plot, write plot(kind={X!r}).")
         return draw_model(self._model, kind, self._rows_to_show(X), self.memory_limit, ax)
 
     def report(self, path: PathLike, X: Any = None, *, keep: Sequence[str] = ()) -> None:
@@ -181,7 +183,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     @property
     def labels_(self) -> Any:
         """The cluster of each row that `fit` was given."""
-        model = self._model
+        model = self._model.with_missing(self._fitted.space.missing)
         if self._labels is None:
             if self._dataset is None:
                 raise AttributeError(
@@ -196,10 +198,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise NotFittedError(
                 "This KMeans is not fitted yet. Call fit first, or open a model with daskkm.load."
             )
-        return self._fitted
+        return self._fitted.with_missing(self.missing)
 
     def _rows_to_show(self, X: Any, keep: Sequence[str] = ()) -> Dataset | None:
         model, source = self._model, self._dataset if X is None else X
+        if source is None and keep:
+            raise ValueError("keep names columns of rows to show, so it needs X.")
         return None if source is None else model.match(source, keep=keep)
 
     def _watching(self) -> AbstractContextManager[Watcher]:

@@ -1,12 +1,13 @@
 """The fitted result, and what it does with new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskkm.data.dataset import Dataset
 from daskkm.data.sources import as_dataset
+from daskkm.settings import Settings
 from daskkm.space import Space
 
 
@@ -47,6 +48,13 @@ class Model:
     def n_rows(self) -> int:
         """The rows that were fitted."""
         return int(self.sizes.sum())
+
+    def with_missing(self, missing: str | None) -> "Model":
+        """New rows may have gaps that the fitted ones did not, so this setting can change after the fit."""
+        if missing in (None, self.space.missing):
+            return self
+        space = replace(self.space, missing=Settings(missing=str(missing)).missing)
+        return replace(self, space=space, settings=self.settings | {"missing": missing})
 
     def match(self, source: Any, *, weight: Any = None, keep: Any = ()) -> Dataset:
         """New input with this model's features: by name if both sides have names, else by position."""

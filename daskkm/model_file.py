@@ -9,29 +9,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskkm.atomic import PathLike, check_writable, replacing
+from daskkm.atomic import PathLike, check_replaceable, replacing
 from daskkm.data.arrow import from_numpy, numbers
+from daskkm.data.catalog import MODEL_KEY
 from daskkm.model import Model, Step
 from daskkm.space import Metric, Space
 
 FORMAT_VERSION = 1
 
-_KEY, _DIGEST_KEY = b"daskkm.model", b"daskkm.sha256"
+_DIGEST_KEY = b"daskkm.sha256"
 _PLAIN_FIELDS = ("named", "converged", "n_passes", "n_missing", "n_outliers", "seed", "settings")
 _SPACE_ARRAYS = ("means", "deviations", "fence")
 
 
 def check_model_path(path: PathLike) -> None:
-    """Refuse a place where a model cannot go. That includes Parquet data, which a slip would destroy."""
-    check_writable(path)
+    check_replaceable(path, "a daskkm model", _is_model)
+
+
+def _is_model(path: Path) -> bool:
     try:
-        metadata = pq.read_schema(Path(path).expanduser()).metadata or {}
+        return MODEL_KEY in (pq.read_schema(path).metadata or {})
     except (OSError, pa.ArrowException):
-        return
-    if _KEY not in metadata:
-        raise FileExistsError(
-            f"{path} holds Parquet data, not a daskkm model, so it is not replaced. Choose another name."
-        )
+        return False
 
 
 def save_model(model: Model, path: PathLike) -> None:
@@ -51,7 +50,7 @@ def save_model(model: Model, path: PathLike) -> None:
             pa.FixedSizeListArray.from_arrays(center, len(model.feature_names)),
         ],
         names=["cluster", "size", "weight", "inertia", "center"],
-        metadata={_KEY: text, _DIGEST_KEY: _digest(text, arrays)},
+        metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays)},
     )
     with replacing(path) as file:
         pq.write_table(table, file)
@@ -87,13 +86,13 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
         try:
             file = pq.ParquetFile(stream)
             metadata = file.schema_arrow.metadata or {}
-            facts = json.loads(metadata[_KEY]) if _KEY in metadata else None
+            facts = json.loads(metadata[MODEL_KEY]) if MODEL_KEY in metadata else None
             if facts is not None and facts["format_version"] <= FORMAT_VERSION:
                 table = file.read()
                 columns = [table[name].combine_chunks() for name in ("size", "weight", "inertia", "center")]
                 floats = [numbers(column, np.dtype(float)) for column in (*columns[:3], columns[3].flatten())]
                 arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:])]
-                if metadata[_DIGEST_KEY] == _digest(metadata[_KEY], arrays):
+                if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
                     return facts, arrays
                 raise ValueError("its checksum does not match")
         except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:

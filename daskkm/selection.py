@@ -69,6 +69,8 @@ def select_k(
     `criterion` is "calinski_harabasz", "silhouette", "davies_bouldin", or a function that is given one
     row of scores and returns its merit. The highest merit wins, and the smallest k among equals.
     """
+    if "n_clusters" in options:
+        raise ValueError("select_k chooses n_clusters itself. Give the values to try as ks.")
     estimator, dataset = KMeans(**options), as_dataset(X, weight=sample_weight)
     with estimator._watching() as observer:
         choice = choose_k(dataset, ks, criterion, estimator._settings(), observer)

@@ -1,5 +1,6 @@
 """What a fit is asked to do. The estimator and the command line both fill this in."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -48,6 +49,8 @@ class Settings:
             )
         if not (isinstance(self.tol, Real) and 0 <= self.tol < float("inf")):
             raise ValueError(f"tol must be a number, 0 or more; got {self.tol!r}.")
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise ValueError(f"checkpoint must be the path of a file; got {self.checkpoint!r}.")
         for name, choices in CHOICES.items():
             value = getattr(self, name)
             is_custom = (name == "metric" and callable(value)) or (

@@ -167,7 +167,7 @@ class Space:
 
     def _refuse_missing(self, row: int, problem: str) -> None:
         if self.missing == "error":
-            raise BadRow(row, problem, 'To leave such rows out, fit with missing="drop" (--missing drop).')
+            raise BadRow(row, problem, 'To leave such rows out, set missing="drop" (--missing drop).')
 
 
 def own_squares(points: Points, labels: np.ndarray, centers: np.ndarray, scales: np.ndarray) -> np.ndarray:

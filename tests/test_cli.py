@@ -54,6 +54,31 @@ def test_fit_predict_and_report(cli):
     assert "Exemplars" not in Path("report.html").read_text()
 
 
+def test_repeated_options_add_up(cli):
+    conditions = "--where", "id < 100 or id >= 500", "--where", "id >= 50"
+    words = "fit rows.parquet -k 3 --columns a --columns b --labels out --keep id --keep a --json"
+    fit = cli(words, *conditions).json
+    assert (fit["n_rows"], fit["features"]) == (150, ["a", "b"])
+    assert pq.read_table("out").column_names[:2] == ["id", "a"]
+
+
+def test_a_model_saved_beside_its_data_is_not_data(cli):
+    command = "fit . --columns a,b -k 3 --seed 0 -o model.parquet --json"
+    assert cli(command).json == cli(command).json
+    assert cli("fit model.parquet --columns center -k 2 --json").json["n_rows"] == 3
+
+
+def test_new_rows_may_have_gaps_that_the_fitted_ones_did_not(cli):
+    cli(f"{FIT} -o model.parquet")
+    pq.write_table(pa.table({"a": [0.0, None], "b": [0.0, 1.0]}), "gaps.parquet")
+    assert "--missing drop" in cli("predict model.parquet gaps.parquet -o labels").err
+    assert cli("predict model.parquet gaps.parquet -o labels --missing drop").status == 0
+    label = daskkm.load("model.parquet").predict([[0, 0]])[0]
+    assert pq.read_table("labels")["cluster"].to_pylist() == [label, None]
+    lenient = daskkm.load("model.parquet").set_params(missing="drop")
+    assert lenient.predict("gaps.parquet").compute().tolist() == [label, -1]
+
+
 def test_resuming_is_logged(cli):
     first, second = (cli(f"{FIT} --checkpoint state --json") for _ in range(2))
     assert "Resuming from" in second.err and "Resuming" not in first.err
@@ -70,7 +95,7 @@ def test_inspect(cli):
     pq.write_table(pa.table({"x": [np.inf, None, 1.0], "day": np.arange(3).astype("M8[D]")}), "odd.parquet")
     x, day = cli("inspect odd.parquet --json").json["columns"]
     assert (x["nulls"], x["min"], x["max"], day["max"]) == (1, 1, None, "1970-01-03")
-    assert "--columns id,a,b" in cli("inspect rows.parquet").out
+    assert "--columns a,b" in cli("inspect rows.parquet").out
 
 
 @pytest.mark.parametrize(("k", "n_features"), [(3, 1), (3, 8), (200, 768)])
@@ -100,7 +125,7 @@ def test_hostile_names_stay_text(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit rows.parquet -k 3", "--columns id,a,b"),
+        ("fit rows.parquet -k 3", "--columns a,b"),
         ("fit rows.csv -k 3", "CSV"),
         ("fit absent.parquet -k 3", "absent.parquet"),
         ("fit rows.parquet -k 3 --columns A", "Did you mean 'a'"),
@@ -112,6 +137,11 @@ def test_hostile_names_stay_text(cli, monkeypatch):
         (f"{FIT} --scale minmax", "scale must be one of"),
         (f"{FIT} --keep id", "needs --labels"),
         (f"{FIT} -o rows.parquet", "not replaced"),
+        (f"{FIT} -o rows.csv", "not replaced"),
+        (f"{FIT} -o out/model.parquet --labels out", "its own place"),
+        (f"{FIT} -o state --checkpoint ./state", "its own place"),
+        ("report model.parquet -o rows.csv", "not replaced"),
+        ("predict model.parquet rows.parquet -o labels --missing skip", "missing must be one of"),
         ("select-k rows.parquet --columns a -k 2-9", "such as 2:20"),
         ("predict rows.parquet rows.parquet -o labels", "not a daskkm model"),
         ("report model.parquet -o model.parquet", "not replaced"),

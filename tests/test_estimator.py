@@ -88,3 +88,19 @@ def test_pickle_of_a_fit_in_memory_keeps_labels_but_no_rows():
     pickled = pickle.dumps(model)
     assert len(pickled) < rows.nbytes / 20
     assert_array_equal(pickle.loads(pickled).labels_, model.labels_)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model, rows: model.plot("sizes"), "kind='sizes'"),
+        (lambda model, rows: model.report("report.html", keep=["id"]), "needs X"),
+        (lambda model, rows: model.set_params(checkpoint=True).fit(rows), "path of a file"),
+        (lambda model, rows: daskkm.select_k(rows, n_clusters=3), "as ks"),
+    ],
+)
+def test_an_argument_is_never_ignored_or_misread(call, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = np.arange(60.0).reshape(30, 2)
+    with pytest.raises(ValueError, match=message):
+        call(KMeans(2).fit(rows), rows)

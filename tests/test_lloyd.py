@@ -122,6 +122,17 @@ def test_offsets_and_scales(case):
     assert_consistent(automatic, rows)
 
 
+def test_differences_too_small_to_square():
+    specks = np.random.default_rng(0).normal(size=(3000, 3)) * 1e-165
+    with pytest.raises(ValueError, match="Rescale the data"):
+        KMeans(5).fit(specks)
+    rows = np.vstack([specks, [[1, 1, 1]]])
+    with pytest.warns(ConvergenceWarning, match="distinct points"):
+        model = KMeans(9, init=rows[-9:]).fit(rows)
+    np.testing.assert_array_equal(model.labels_, oracle.nearest(rows, model.cluster_centers_))
+    np.testing.assert_array_equal(model.predict(rows), model.labels_)
+
+
 def test_a_fill_value_that_starts_inside_a_cluster():
     rows = hard_cases()["fill value, float32"][0]
     model = KMeans(2, init=rows[:2], tol=0).fit(rows)

@@ -72,7 +72,7 @@ def test_data_is_neither_loaded_as_a_model_nor_replaced_by_one(tmp_path, saved):
     data = oracle.write_parquet(tmp_path / "data.parquet", ROWS)
     with pytest.raises(ValueError, match="not a daskkm model"):
         daskkm.load(data)
-    with pytest.raises(FileExistsError, match="holds Parquet data"):
+    with pytest.raises(FileExistsError, match="not a daskkm model"):
         daskkm.load(saved).save(data)
     assert pq.read_table(data).num_rows == len(ROWS)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from daskkm.cli import options
-from daskkm.cli.jobs import job, read, say_written
+from daskkm.cli.jobs import check_apart, job, read, say_written
 from daskkm.cli.options import names, parse_ks
 from daskkm.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
@@ -51,6 +51,7 @@ def fit(
     from daskkm.model_file import check_model_path, save_model
     from daskkm.views import json_output, sheets, terminal
 
+    check_apart(output=output, labels=labels, checkpoint=checkpoint)
     dataset = as_dataset(read(data, where, columns), weight=weight)
     if output:
         check_model_path(output)
@@ -78,6 +79,7 @@ def predict(
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder for the label files.")],
     keep: options.Keep = None,
     where: options.Where = None,
+    missing: options.MissingLater = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     workers: options.Workers = None,
@@ -89,7 +91,7 @@ def predict(
     from daskkm.model_file import load_model
     from daskkm.views import json_output
 
-    model = load_model(model_file)
+    model = load_model(model_file).with_missing(missing)
     dataset = model.match(read(data, where), keep=names(keep))
     labelling.check_destination(dataset, output, (), overwrite, model.space.fence is not None)
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
@@ -137,6 +139,7 @@ def select_k(
     from daskkm.model_file import check_model_path, save_model
     from daskkm.views import json_output, sheets, terminal
 
+    check_apart(output=output, checkpoint=checkpoint)
     candidates, dataset = parse_ks(ks), as_dataset(read(data, where, columns), weight=weight)
     if output:
         check_model_path(output)

@@ -35,9 +35,9 @@ def demo(
     say(f"Made up {rows:,} taxi trips in {data}")
     k, columns, page = len(_TRIPS), ",".join(_FEATURES), output / "report.html"
     say(f"\n$ daskkm fit {data} -k {k} --columns {columns} --scale standard --seed 0 -o {model}")
-    clustering.fit([str(data)], k, model, columns, scale="standard", seed=0)
+    clustering.fit([str(data)], k, model, [columns], scale="standard", seed=0)
     say(f"\n$ daskkm report {model} --data {data} --keep trip_id -o {page}")
-    exploring.report(model, page, [str(data)], keep="trip_id")
+    exploring.report(model, page, [str(data)], keep=["trip_id"])
 
 
 def _claim(folder: Path) -> None:

@@ -38,8 +38,11 @@ def report(
         list[str] | None,
         Option("--data", metavar="DATA", help="Rows to plot and take exemplars from. May be repeated."),
     ] = None,
-    keep: Annotated[str | None, Option(metavar="A,B", help="Columns to show with the exemplars.")] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Columns to show with the exemplars.")
+    ] = None,
     where: options.Where = None,
+    missing: options.MissingLater = None,
     memory_limit: options.MemoryLimit = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
@@ -51,7 +54,7 @@ def report(
 
     if (keep or where) and not data:
         raise ValueError("--keep and --where apply to rows, so they need --data DATA.")
-    model = load_model(model_file)
+    model = load_model(model_file).with_missing(missing)
     dataset = model.match(read(data, where), keep=options.names(keep)) if data else None
     check_report_path(output)
     with job(workers, scheduler, cluster) as watcher:

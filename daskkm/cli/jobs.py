@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,23 @@ if TYPE_CHECKING:
     from daskkm.views.progress import Watcher
 
 
-def read(data: list[str], where: str | None, columns: str | None = None) -> "Dataset":
+def read(data: list[str], where: list[str] | None, columns: list[str] | None = None) -> "Dataset":
     from daskkm.data.parquet import read_parquet
     from daskkm.data.where import parse_where
 
-    selection = columns if columns in (None, "all") else names(columns)
-    return read_parquet(data, selection, filters=parse_where(where) if where else None)
+    selection = None if not columns else "all" if columns == ["all"] else names(columns)
+    conditions = list(filter(None, where or []))
+    return read_parquet(data, selection, filters=parse_where(*conditions) if conditions else None)
+
+
+def check_apart(**outputs: str | Path | None) -> None:
+    """Refuse outputs that would replace or block one another once the work is done."""
+    paths = {name: Path(path).expanduser().resolve() for name, path in outputs.items() if path}
+    for (inner, path), (outer, other) in permutations(paths.items(), 2):
+        if path.is_relative_to(other):
+            raise ValueError(
+                f"--{inner} {outputs[inner]} is or lies within --{outer}. Give each its own place."
+            )
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 
-def names(text: str | None) -> list[str]:
+def names(texts: list[str] | None) -> list[str]:
     """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
     try:
-        return next(csv.reader([text], skipinitialspace=True)) if text else []
+        return [name for text in texts or [] for name in next(csv.reader([text], skipinitialspace=True))]
     except csv.Error:
-        raise ValueError(f"Cannot read {text!r} as names between commas.") from None
+        raise ValueError(f"Cannot read {' '.join(texts or [])!r} as names between commas.") from None
 
 
 def parse_ks(text: str) -> Iterable[int]:
@@ -39,14 +39,19 @@ def _checked_size(text: str | None) -> str | None:
 
 Data = Annotated[list[str], Argument(metavar="DATA...", help="Parquet files, folders, globs or URLs.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `daskkm fit` wrote.")]
-Columns = Annotated[str | None, Option(metavar="A,B", help='The features, or "all" numeric columns.')]
-Where = Annotated[str | None, Option(help='Only rows that pass, such as "fare > 0 and month in (1, 2)".')]
+Columns = Annotated[list[str] | None, Option(metavar="A,B", help='The features, or "all" numeric columns.')]
+Where = Annotated[
+    list[str] | None, Option(help='Only rows that pass, such as "fare > 0 and month in (1, 2)".')
+]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")]
 Tol = Annotated[float, Option(help="Larger is faster and rougher; 0 runs until no label changes.")]
 MaxIter = Annotated[int, Option(help="Limit on the iterations over all rows.")]
 Metric = Annotated[str, Option(metavar="euclidean|cosine", help="How distance is measured.")]
 Scale = Annotated[str | None, Option(metavar="standard", help="Cluster z-scores.")]
 Missing = Annotated[str, Option(metavar="error|drop", help="Rows with a null, NaN or infinite feature.")]
+MissingLater = Annotated[
+    str | None, Option("--missing", metavar="error|drop", help="Default: as when the model was fitted.")
+]
 Outliers = Annotated[str, Option(metavar="keep|exclude", help="Rows far beyond a column's p1 or p99.")]
 MemoryLimit = Annotated[
     str | None,
@@ -54,7 +59,7 @@ MemoryLimit = Annotated[
 ]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save state here, and resume from it.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same result.")]
-Keep = Annotated[str | None, Option(metavar="A,B", help="Columns to copy into the label files.")]
+Keep = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to copy into the label files.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace labels that daskkm wrote earlier.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Run on N local worker processes.")]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, TaskRef
 
-from daskkm.data.dataset import Dataset, Request, positional_names
+from daskkm.data.dataset import Dataset, Wanted, positional_names
 from daskkm.data.pieces import ArrayPiece, Piece
 from daskkm.data.tasks import PieceGraph, unique_name
 
@@ -39,7 +39,7 @@ class ArrayDataset(HeldDataset):
     named = False
     _piece: ArrayPiece
 
-    def __init__(self, source: Any, request: Request) -> None:
+    def __init__(self, source: Any, request: Wanted) -> None:
         rows = numeric_array(source, "X")
         check_shape(rows.shape)
         refuse_names(request)
@@ -108,7 +108,7 @@ def check_shape(shape: tuple[float, ...]) -> None:
             raise ValueError(f"Found 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def refuse_names(request: Request) -> None:
+def refuse_names(request: Wanted) -> None:
     if isinstance(request.weight, str):
         raise ValueError(f"An array has no column {request.weight!r}. Give sample_weight as an array.")
     if request.keep:

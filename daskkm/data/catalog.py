@@ -24,6 +24,8 @@ from daskkm.data.tasks import compute_each
 
 T = TypeVar("T")
 
+MODEL_KEY = b"daskkm.model"  # in the metadata of a model file
+
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 32
 
 
@@ -49,6 +51,7 @@ class Footer:
     largest_group_bytes: int
     n_bytes: int
     writer: str
+    is_model: bool
 
 
 class Catalog:
@@ -109,11 +112,11 @@ class Catalog:
         aside = {*self.index, *self.key_types, weight}
         return {name: self._leading_type(name) for name in self.names if name not in aside}
 
-    def batches_of(self, name: str, n_rows: int = 64) -> Iterator[pa.Array]:
+    def batches_of(self, name: str) -> Iterator[pa.Array]:
         self.require_rows(bool(self.filled))
         for footer in self.filled:
             for group in footer.groups:
-                yield from (batch.columns[name] for batch in footer.source.scan([group], [name], n_rows))
+                yield from (batch.columns[name] for batch in footer.source.scan([group], [name], 64))
 
     def require_rows(self, has_rows: bool) -> None:
         if not has_rows:
@@ -154,7 +157,7 @@ class Catalog:
             return metadata and _summarise(file, *metadata, typed, row_filter, schemas)
 
         if footers := [footer for footer in self.each(read, chosen) if footer]:
-            return footers
+            return [footer for footer in footers if not footer.is_model] or footers  # saved beside its data
         others = selection.listing((file.name for file in files), limit=3)
         found = f" Empty, or in another format: {others}. Convert the data to Parquet first." if files else ""
         raise ValueError(f"There is no Parquet data in {self.name}.{found}")
@@ -230,8 +233,16 @@ def _summarise(
             largest = max(largest, group.total_byte_size)
         first_row += group.num_rows
     source = Source(file, keys, ranges, row_filter)
+    is_model = MODEL_KEY in (schema.metadata or {})
     return Footer(
-        source, columns, index, tuple(groups), largest, metadata.serialized_size, metadata.created_by
+        source,
+        columns,
+        index,
+        tuple(groups),
+        largest,
+        metadata.serialized_size,
+        metadata.created_by,
+        is_model,
     )
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from daskkm.data.pieces import Piece
 from daskkm.data.selection import listing
-from daskkm.data.tasks import PieceGraph, Run, block_rows, row_tasks
+from daskkm.data.tasks import PieceGraph, Run, block_rows, fill_rows, row_tasks
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 2**27
 
 
-class Request(NamedTuple):
+class Wanted(NamedTuple):
     """What is wanted of a source besides its default features. See `as_dataset`."""
 
     weight: Any = None
@@ -40,7 +40,7 @@ class Dataset(ABC):
     remote = False  # in an object store
     lazy = False  # a Dask collection
 
-    def __init__(self, source: Any, request: Request) -> None:
+    def __init__(self, source: Any, request: Wanted) -> None:
         self.source = source
         self.request = request
 
@@ -109,13 +109,13 @@ class Dataset(ABC):
     def check(self) -> None:  # noqa: B027 (Only files can change.)
         """Raise if a source file has changed since it was opened."""
 
-    def select(self, request: Request) -> Self:
+    def select(self, request: Wanted) -> Self:
         """The same rows with another weight, features or kept columns. What is not requested stays."""
         if request.weight is None and request.features is None and not request.keep:
             return self
         weight = self.request.weight if request.weight is None else request.weight
         features = self.request.features if request.features is None else request.features
-        return type(self)(self.source, Request(weight, features, request.keep or self.request.keep))
+        return type(self)(self.source, Wanted(weight, features, request.keep or self.request.keep))
 
     def to_dask_array(self) -> da.Array:
         """The features as a lazy matrix, with NaN for null."""
@@ -169,13 +169,7 @@ def _map_run(
 ) -> np.ndarray:
     total = sum(span.end(piece) - span.start for span, piece in run)
     result = np.empty((total, *empty.shape[1:]), empty.dtype)
-    filled = 0
-    for span, piece in run:
-        offset = span.start
-        for rows, _, _ in piece.blocks(span.start, span.end(piece), n_rows):
-            result[filled : filled + len(rows)] = span.apply(function, rows, piece, offset)
-            offset += len(rows)
-            filled += len(rows)
+    fill_rows(result, function, n_rows, run)
     return result
 
 

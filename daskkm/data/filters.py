@@ -17,8 +17,6 @@ from pyarrow import types
 from daskkm.data import arrow
 from daskkm.data.where import parse_where
 
-__all__ = ["Condition", "Filter", "parse_where"]
-
 _COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",

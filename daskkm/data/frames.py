@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from daskkm.data import arrow, selection
 from daskkm.data.arrays import HeldDataset, check_numeric, check_shape, row_weights
-from daskkm.data.dataset import ColumnDataset, Request
+from daskkm.data.dataset import ColumnDataset, Wanted
 from daskkm.data.layout import Layout, plan_layout
 from daskkm.data.pieces import BadRow, Block
 
 _PROBE_ROWS = 1024
 
 
-class Frame:
+class Columnar:
     """The columns of any kind of frame, by name."""
 
     def __init__(self, frame: Any) -> None:
@@ -36,7 +36,7 @@ class Frame:
         levels = frame.index.names if self._is_pandas else []
         self.names = dict.fromkeys([*self.labels, *(level for level in levels if isinstance(level, str))])
 
-    def features(self, request: Request) -> list[str]:
+    def features(self, request: Wanted) -> list[str]:
         if request.features is not None and self.named:
             return selection.model_columns(request.features, self.names)
         weight = request.weight if isinstance(request.weight, str) else None
@@ -55,7 +55,7 @@ class Frame:
         series = frame[self.labels[name]] if name in self.labels else frame.index.get_level_values(name)
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
-    def layout(self, request: Request) -> Layout:
+    def layout(self, request: Wanted) -> Layout:
         def types_of(name: str) -> dict[pa.DataType, str]:
             return {_type_of(name, self.column(name)): "the frame"}
 
@@ -80,7 +80,7 @@ class FramePiece:
 
     @classmethod
     def of(cls, frame: Any, layout: Layout, weight: Any = None, first_row: int | None = None) -> FramePiece:
-        columns = Frame(frame)
+        columns = Columnar(frame)
         weights = None if isinstance(weight, str | float | None) else row_weights(weight, len(frame))
         return cls({name: columns.column(name) for name in layout.needed}, layout, weights, first_row)
 
@@ -109,10 +109,10 @@ class FramePiece:
 
 
 class FrameDataset(HeldDataset, ColumnDataset):
-    def __init__(self, source: Any, request: Request) -> None:
+    def __init__(self, source: Any, request: Wanted) -> None:
         super().__init__(source, request)
         check_shape(source.shape)
-        frame = Frame(source)
+        frame = Columnar(source)
         self.named = frame.named
         self.layout = frame.layout(request)
         self._piece = FramePiece.of(source, self.layout, request.weight, first_row=0)

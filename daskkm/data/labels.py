@@ -24,7 +24,7 @@ from daskkm.data.provenance import numbered_blocks, source_columns
 from daskkm.data.tasks import Run, Span, block_rows, row_tasks
 
 # Rows to (cluster as int32, -1 for a row left out; distance as float64; whether an outlier, or None).
-Labeler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray | None]]
+LabelFunction = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray | None]]
 
 _GROUP_ROWS = 2**18
 _GROUP_BYTES = 2**23
@@ -49,7 +49,7 @@ def check_destination(
 
 def write_labels(
     dataset: Dataset,
-    labeler: Labeler,
+    labeler: LabelFunction,
     folder: str | os.PathLike[str],
     *,
     overwrite: bool = False,
@@ -83,7 +83,7 @@ def write_labels(
 
 @dataclass(frozen=True, repr=False)
 class _PartWriter:
-    labeler: Labeler
+    labeler: LabelFunction
     flag_outliers: bool
     schema: pa.Schema
     block_rows: int

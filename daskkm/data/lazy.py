@@ -15,8 +15,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from daskkm.data import arrays, arrow
-from daskkm.data.dataset import ColumnDataset, Dataset, Request, positional_names
-from daskkm.data.frames import Frame, FramePiece
+from daskkm.data.dataset import ColumnDataset, Dataset, Wanted, positional_names
+from daskkm.data.frames import Columnar, FramePiece
 from daskkm.data.layout import Layout
 from daskkm.data.pieces import ArrayPiece, Piece
 from daskkm.data.tasks import PieceGraph, unique_name
@@ -29,7 +29,7 @@ class DaskArrayDataset(Dataset):
     named = False
     lazy = True
 
-    def __init__(self, source: da.Array, request: Request) -> None:
+    def __init__(self, source: da.Array, request: Wanted) -> None:
         arrays.refuse_sparse(source._meta, "X")
         arrays.check_shape(source.shape)
         arrays.refuse_names(request)
@@ -71,20 +71,20 @@ class DaskArrayDataset(Dataset):
 class DaskFrameDataset(ColumnDataset):
     lazy = True
 
-    def __init__(self, source: Any, request: Request) -> None:
+    def __init__(self, source: Any, request: Wanted) -> None:
         super().__init__(source, request)
-        meta = Frame(source._meta)
+        meta = Columnar(source._meta)
         self.named = meta.named
         features = meta.features(request)
         self._weight = request.weight
         if hasattr(self._weight, "divisions"):  # A Dask series joins the frame, so they share one graph.
             source, self._weight = source.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
-            meta = Frame(source._meta)
+            meta = Columnar(source._meta)
         others = [self._weight, *request.keep] if isinstance(self._weight, str) else request.keep
         wanted = list(dict.fromkeys([*features, *others]))
         needs_values = any(_needs_values(meta.column(name)) for name in wanted)
         self._frame = source[[meta.labels[name] for name in wanted if name in meta.labels]]
-        sample = Frame(_first_rows(self._frame) if needs_values else self._frame._meta)
+        sample = Columnar(_first_rows(self._frame) if needs_values else self._frame._meta)
         self.layout = sample.layout(request._replace(weight=self._weight))
         self._lengths = None
         if not isinstance(self._weight, str | float | None):

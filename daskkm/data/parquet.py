@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from daskkm.data import pages, selection
 from daskkm.data.catalog import Catalog, Footer
-from daskkm.data.dataset import ColumnDataset, Dataset, Request
+from daskkm.data.dataset import ColumnDataset, Dataset, Wanted
 from daskkm.data.layout import Layout, plan_layout
 from daskkm.data.listing import Paths
 from daskkm.data.pieces import Piece
@@ -46,13 +46,13 @@ def read_parquet(
     """
     catalog = Catalog(path, filters, storage_options)
     if columns is None or (isinstance(columns, str) and columns == "all"):
-        return ParquetDataset(ParquetSource(catalog, None, all_numeric=columns is not None), Request())
+        return ParquetDataset(ParquetSource(catalog, None, all_numeric=columns is not None), Wanted())
     names = [columns] if isinstance(columns, str) else list(columns)
     if not names:
         raise ValueError("The list of columns is empty. Name at least one, or pass columns='all'.")
     for name in names:
         catalog.types_of(name)  # A misspelt or absent column is reported at once.
-    return ParquetDataset(ParquetSource(catalog, names), Request())
+    return ParquetDataset(ParquetSource(catalog, names), Wanted())
 
 
 class ParquetSource(NamedTuple):
@@ -62,7 +62,7 @@ class ParquetSource(NamedTuple):
 
 
 class ParquetDataset(ColumnDataset):
-    def __init__(self, source: ParquetSource, request: Request) -> None:
+    def __init__(self, source: ParquetSource, request: Wanted) -> None:
         if not isinstance(request.weight, str | float | None):
             raise ValueError("With Parquet, give sample_weight as the name of a column, not as an array.")
         super().__init__(source, request)

@@ -42,7 +42,6 @@ class ArrayPiece:
     rows: np.ndarray
     dtype: np.dtype
     weights: np.ndarray | None = None
-    kept: pa.Table | None = None
 
     @property
     def n_rows(self) -> int:
@@ -54,7 +53,6 @@ class ArrayPiece:
             yield Block(
                 np.ascontiguousarray(self.rows[span], self.dtype),
                 None if self.weights is None else np.ascontiguousarray(self.weights[span], np.float64),
-                None if self.kept is None else self.kept[span],
             )
 
     def locate(self, row: int) -> str:

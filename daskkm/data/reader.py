@@ -30,7 +30,7 @@ class RowGroup(NamedTuple):
     n_rows: int
 
 
-class Batch(NamedTuple):
+class Decoded(NamedTuple):
     columns: dict[str, pa.Array]
     positions: range | np.ndarray  # each row's number in its file
 
@@ -49,7 +49,7 @@ class Source:
     ranges: dict[str, tuple[int, int]]  # a pandas RangeIndex: its start and step
     filter: Filter
 
-    def scan(self, groups: Sequence[RowGroup], names: Sequence[str], n_rows: int) -> Iterator[Batch]:
+    def scan(self, groups: Sequence[RowGroup], names: Sequence[str], n_rows: int) -> Iterator[Decoded]:
         """Decode consecutive row groups, `n_rows` at a time, and leave out rows that fail the filter."""
         wanted = dict.fromkeys([*names, *self.filter.columns])
         stored = [name for name in wanted if name not in self.keys and name not in self.ranges]
@@ -62,10 +62,10 @@ class Source:
             columns = dict(zip(order, batch.columns, strict=True))
             columns |= {name: self._implied(name, positions) for name in implied}
             if self.filter.passes_all:
-                yield Batch(columns, positions)
+                yield Decoded(columns, positions)
             elif len(passing := self.filter.passing(columns)):
                 indices = arrow.from_numpy(passing)
-                yield Batch(
+                yield Decoded(
                     {name: _take(columns[name], indices) for name in names}, passing + positions.start
                 )
         if row != groups[-1].first_row + groups[-1].n_rows:
@@ -157,7 +157,7 @@ class ParquetPiece:
     def check(self) -> None:
         self.source.file.check()
 
-    def _batches(self, start: int, stop: int, names: Sequence[str], n_rows: int) -> Iterator[Batch]:
+    def _batches(self, start: int, stop: int, names: Sequence[str], n_rows: int) -> Iterator[Decoded]:
         if start >= stop:
             return
         # A row group cannot be entered in the middle, but whole ones can be skipped.
@@ -171,7 +171,7 @@ class ParquetPiece:
                 yield batch
             elif row + size > start:
                 span = slice(max(start - row, 0), stop - row)
-                yield Batch({name: batch.columns[name][span] for name in names}, batch.positions[span])
+                yield Decoded({name: batch.columns[name][span] for name in names}, batch.positions[span])
             row += size
             if row >= stop:
                 return

@@ -63,10 +63,13 @@ def default_columns(types: Mapping[str, pa.DataType]) -> list[str]:
         return vectors
     if len(types) in (len(floats), len(counts)):
         return numeric
+    likely = [name for name in numeric if not _is_id_or_label(name)] or numeric
+    doubtful = [name for name in numeric if name not in likely]
     raise ValueError(
         "It is not clear which columns to cluster, and an id or a label among them would spoil the fit. "
-        f"Choose from the numeric ones: columns={json.dumps(numeric, ensure_ascii=False)}, "
-        f"or on the command line --columns {shlex.quote(','.join(numeric))}"
+        + (f"Named like one: {listing(doubtful)}. Choose from the other" if doubtful else "Choose from the")
+        + f" numeric columns: columns={json.dumps(likely, ensure_ascii=False)}, "
+        f"or on the command line --columns {shlex.quote(','.join(likely))}"
     )
 
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from daskkm.data.arrays import ArrayDataset
-from daskkm.data.dataset import Dataset, Request
+from daskkm.data.dataset import Dataset, Wanted
 
 _FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
 
@@ -22,7 +22,7 @@ def as_dataset(
     `features` are a model's feature names, by which input with named columns is matched.
     `keep` names the columns that blocks carry along in `Block.kept`.
     """
-    request = Request(
+    request = Wanted(
         float(weight) if isinstance(weight, Real) else weight,
         None if features is None else list(features),
         (keep,) if isinstance(keep, str) else tuple(keep),
@@ -32,7 +32,7 @@ def as_dataset(
     return dataset
 
 
-def _convert(X: Any, request: Request) -> Dataset:
+def _convert(X: Any, request: Wanted) -> Dataset:
     # Each kind of input imports its own module, so that an array does not wait for Parquet or dask.array.
     if isinstance(X, Dataset):
         return X.select(request)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import dask
+import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
@@ -48,6 +49,22 @@ class Span(NamedTuple):
 
 
 Run = Sequence[tuple[Span, Piece]]
+
+
+def fill_rows(
+    result: np.ndarray, function: Callable[[np.ndarray], np.ndarray], n_rows: int, run: Run
+) -> None:
+    """Fill `result` with `function(rows)` of the run, `n_rows` at a time."""
+    filled = 0
+    for span, piece in run:
+        offset = span.start
+        for rows, _, _ in piece.blocks(span.start, span.end(piece), n_rows):
+            result[filled : filled + len(rows)] = span.apply(function, rows, piece, offset)
+            offset, filled = offset + len(rows), filled + len(rows)
+
+
+def thread_count() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 class PieceGraph(NamedTuple):
@@ -104,7 +121,7 @@ def row_tasks(
     if source.lengths is None:
         runs = [[Span(number, 0, None, None)] for number in range(len(source.pieces))]
     else:
-        threads = threads or dask.config.get("num_workers", None) or CPU_COUNT
+        threads = threads or thread_count()
         share = max(-(-sum(source.lengths) // threads), _MIN_TASK_VALUES // n_features, 1)
         # The later part of a cut row group decodes the earlier again, so a little too long is not cut.
         longest = min(share + share // 4, max_rows or 2 * share)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import date, datetime
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
 Clauses = list[list[tuple[str, str, Any]]]
@@ -30,8 +31,18 @@ class _Token(NamedTuple):
         return self.text[1:-1].replace(quote * 2, quote) if self.kind == "quoted" else self.text
 
 
-def parse_where(text: str) -> Clauses:
-    """Turn text such as `fare > 0 and (zone in (1, 2) or tip is null)` into filters."""
+def parse_where(*texts: str) -> Clauses:
+    """Turn text such as `fare > 0 and (zone in (1, 2) or tip is null)` into filters. All texts must hold."""
+    return reduce(_both, map(_parse, texts))
+
+
+def _both(clauses: Clauses, others: Clauses) -> Clauses:
+    if len(clauses) * len(others) > _MAX_CLAUSES:
+        raise ValueError("The filter has too many combinations of 'or'. Use 'in (...)' for lists.")
+    return [left + right for left in clauses for right in others]
+
+
+def _parse(text: str) -> Clauses:
     parser = _Parser(text)
     clauses = parser.any_of()
     if parser.next.kind != "end":
@@ -56,10 +67,7 @@ class _Parser:
     def all_of(self) -> Clauses:
         clauses = self.term()
         while self.accept("and"):
-            others = self.term()
-            if len(clauses) * len(others) > _MAX_CLAUSES:
-                raise ValueError("The filter has too many combinations of 'or'. Use 'in (...)' for lists.")
-            clauses = [left + right for left in clauses for right in others]
+            clauses = _both(clauses, self.term())
         return clauses
 
     def term(self) -> Clauses:

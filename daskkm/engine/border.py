@@ -10,7 +10,7 @@ from daskkm.kernels.panels import Panels
 
 _KEPT_WHEN_FULL = 0.9
 _PROBES = 4096
-_WORKING_BYTES = 12  # per row: its lifetime while collecting, and then the lists of suspects and moves
+_WORKING_BYTES = 12  # per row: its lifetime while collecting, and then the list of moves
 _N_SWIFT = 8  # centres that get a pace of their own
 _LEAST_PACE = 0.3  # of the mean move, since a centre at rest may start again
 

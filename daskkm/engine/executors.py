@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import dask
 import dask.threaded
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from daskkm.data.dataset import Dataset
 from daskkm.data.pieces import ArrayPiece, Piece
-from daskkm.data.tasks import block_rows
+from daskkm.data.tasks import block_rows, thread_count
 from daskkm.engine.memory import Samples, Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
 from daskkm.engine.recipes import Recipe, split
@@ -73,10 +72,6 @@ def worker_threads(client: Client) -> dict[str, int]:
                 f"The cluster has had no workers for {SECONDS_WITHOUT_WORKERS} seconds."
             ) from None
     return threads
-
-
-def thread_count() -> int:
-    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, samples: Samples) -> Executor:

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskkm.data.dataset import Dataset
-from daskkm.data.pieces import BadRow
-from daskkm.data.tasks import block_rows
-from daskkm.engine.executors import run_on_threads, thread_count
-from daskkm.engine.recipes import Span, split
+from daskkm.data.tasks import Span, block_rows, fill_rows, thread_count
+from daskkm.engine.executors import run_on_threads
+from daskkm.engine.recipes import split
 
 _VALUES_PER_THREAD = 2**16
 
@@ -27,15 +26,10 @@ def per_row(
     result = np.empty((sum(lengths), *([] if width is None else [width])), dtype)
     row_values = max(dataset.n_features, width or 1, 8)
 
-    def fill(spans: list[Span]) -> None:
-        for number, offset, stop, first in spans:
-            for rows, _, _ in pieces[number].blocks(offset, stop, block_rows(row_values)):
-                try:
-                    result[first + offset : first + offset + len(rows)] = function(rows)
-                except BadRow as bad:
-                    raise bad.explain(pieces[number], offset, first) from None
-                offset += len(rows)
-
-    n_threads = min(thread_count(), 1 + len(result) * row_values // _VALUES_PER_THREAD)
-    run_on_threads("label", [partial(fill, spans) for spans in split(lengths, n_threads)])
+    tasks = []
+    for spans in split(lengths, min(thread_count(), 1 + len(result) * row_values // _VALUES_PER_THREAD)):
+        run = [(Span(*span), pieces[span.piece]) for span in spans]
+        part = result[spans[0].first + spans[0].start :]
+        tasks.append(partial(fill_rows, part, function, block_rows(row_values), run))
+    run_on_threads("label", tasks)
     return result

@@ -8,6 +8,7 @@ import psutil
 from dask.utils import format_bytes
 
 from daskkm.kernels.panels import count_groups
+from daskkm.kernels.sums import SUMS
 
 DRIVER_SAMPLE_VALUES = 2**21  # a sample with more numbers than this stays with the engine
 
@@ -46,7 +47,7 @@ class Shape(NamedTuple):
     @property
     def totals_bytes(self) -> int:
         """One shard's partial sums, with room for the extra centres that swaps try."""
-        return (self.k + self.k // 4 + 8) * (96 + (self.n_features + 16) * (1 + self.itemsize // 2)) * 8
+        return (self.k + self.k // 4 + 8) * (SUMS + (self.n_features + 16) * (1 + self.itemsize // 2)) * 8
 
     @property
     def driver_bytes(self) -> int:

@@ -8,8 +8,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from daskkm.data.pieces import ArrayPiece, Block, Piece
+from daskkm.data.tasks import thread_count
 from daskkm.engine.batches import Lottery, coalesced
-from daskkm.engine.executors import run_on_threads, thread_count
+from daskkm.engine.executors import run_on_threads
 from daskkm.engine.rows import Rows
 from daskkm.engine.scratch import Scratch
 from daskkm.engine.shards import Shard

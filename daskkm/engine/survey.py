@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.engine.batches import Batch
+from daskkm.kernels.simd import EXACT_LANES
 from daskkm.kernels.sums import Grid
 from daskkm.kernels.survey import checksum, column_ranges, lowest_bit
 
@@ -76,9 +77,9 @@ class Survey(NamedTuple):
 
     def _weighted_grid(self, top: np.ndarray, bottom: np.ndarray) -> Grid:
         if self.heaviest:  # The weights' own sum takes one more vector.
-            weight_top, n_lanes = np.frexp(self.heaviest)[1], -len(top) % 8
-            top = np.concatenate([top, np.zeros(n_lanes + 8, int)]) + weight_top
-            bottom = np.concatenate([bottom, np.zeros(n_lanes + 8, int)]) + self.weight_bit
+            weight_top, n_lanes = np.frexp(self.heaviest)[1], -len(top) % EXACT_LANES
+            top = np.concatenate([top, np.zeros(n_lanes + EXACT_LANES, int)]) + weight_top
+            bottom = np.concatenate([bottom, np.zeros(n_lanes + EXACT_LANES, int)]) + self.weight_bit
         return Grid.spanning(top, bottom, self.n_rows)
 
 

@@ -16,7 +16,7 @@ from daskkm.engine.rows import Rows
 from daskkm.fitting import starts
 from daskkm.fitting.effort import Effort
 from daskkm.fitting.journal import Journal
-from daskkm.fitting.lloyd import Solution, lloyd
+from daskkm.fitting.lloyd import ROUNDING_SQUARED, Solution, lloyd
 from daskkm.fitting.preparation import Prepared, profile_size
 from daskkm.fitting.search import search
 from daskkm.model import Model, Step
@@ -215,7 +215,7 @@ def _warn(model: Model, warn: Callable[[str], None]) -> None:
             f"The centres were still moving after max_iter={len(model.history)} iterations. "
             "Raise max_iter, or raise tol."
         )
-    elif n_filled < k and model.inertia <= 1e-28 * model.weights.sum():
+    elif n_filled < k and model.inertia <= ROUNDING_SQUARED * model.weights.sum():
         warn(
             f"The data has only {n_filled} distinct points, so {k - n_filled} of the {k} clusters are empty."
         )

@@ -13,7 +13,7 @@ from daskkm.kernels.panels import Frame, arrange
 # Inertia is a difference of sums about the anchors. Past this ratio it has lost too many digits.
 _MOST_CANCELLATION = 2.0**16
 # Normalising and users' metrics round, so a row this near a centre is that centre.
-_ROUNDING_SQUARED = 1e-28
+ROUNDING_SQUARED = 1e-28
 
 
 class Solution(NamedTuple):
@@ -82,7 +82,7 @@ def _relocate_empty(rows: Rows, centers: np.ndarray, before: Solution) -> bool:
     empty = np.flatnonzero(is_empty)
     others = before.centers if is_empty.all() else centers[~is_empty]
     worst, squares = rows.worst_fitted(others, 2 * len(empty) + 256)
-    misfits = worst.points.rows[squares > (0 if rows.space.metric == "euclidean" else _ROUNDING_SQUARED)]
+    misfits = worst.points.rows[squares > (0 if rows.space.metric == "euclidean" else ROUNDING_SQUARED)]
     candidates = distinct(rows.space.as_centers(misfits))[: len(empty)]
     centers[empty] = others[0]  # for want of distinct rows
     centers[empty[: len(candidates)]] = candidates

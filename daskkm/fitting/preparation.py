@@ -20,6 +20,7 @@ from daskkm.settings import Settings
 _PROFILE_SEED = 0x5EED
 _PROFILE_ROWS = 1024
 _FENCE_WIDTHS = 3
+_NARROWEST_RANGE = 1e-140  # Below it, squared distances underflow.
 
 
 class _Outline(NamedTuple):
@@ -77,6 +78,7 @@ class Prepared:
                 self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, 1.0)
             )
             self.rows = rows.within(space, self.rows.survey)
+        _check_resolved(self.rows)
         self.n_missing, self.n_outliers = n_offered - survey.n_rows, survey.n_rows - self.rows.survey.n_rows
 
     @property
@@ -165,4 +167,13 @@ def _check_enough(survey: Survey, k: int, n_offered: int) -> None:
         why = f" ({left_out:,} more are missing, outliers or of weight 0)" if left_out else ""
         raise ValueError(
             f"There are fewer rows than clusters: n_samples={survey.n_weighty}{why}, but n_clusters={k}."
+        )
+
+
+def _check_resolved(rows: Rows) -> None:
+    widest = ((rows.survey.greatest - rows.survey.least) * rows.space.scales).max()
+    if 0 < widest < _NARROWEST_RANGE and not rows.space.cosine:
+        raise ValueError(
+            f"No column spans more than {widest:g}, and the least that can be clustered is "
+            f"{_NARROWEST_RANGE:g}. Rescale the data."
         )

@@ -23,9 +23,9 @@ STYLE = """
 """
 
 
-def card(*sheets: Sheet) -> str:
+def card(sheet: Sheet) -> str:
     """For a notebook's output cell."""
-    return f"<style>{STYLE}</style>{''.join(map(section, sheets))}"
+    return f"<style>{STYLE}</style>{section(sheet)}"
 
 
 def section(sheet: Sheet) -> str:
@@ -36,12 +36,8 @@ def section(sheet: Sheet) -> str:
         _table(sheet) if sheet.columns else "",
         _div("aside", sheet.caption) if sheet.caption else "",
     ]
-    return block("".join(parts))
-
-
-def block(markup: str) -> str:
-    """The two further classes keep MathJax from reading a name such as $x^$ as a formula."""
-    return f'<div class="daskkm tex2jax_ignore mathjax_ignore">{markup}</div>'
+    # The two further classes keep MathJax from reading a name such as $x^$ as a formula.
+    return f'<div class="daskkm tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _div(kind: str, text: str) -> str:

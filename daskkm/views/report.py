@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from daskkm import __version__
-from daskkm.atomic import PathLike, check_writable, replacing
+from daskkm.atomic import PathLike, check_replaceable, replacing
 from daskkm.data.dataset import Dataset
 from daskkm.exemplars import find_exemplars
 from daskkm.model import Model
@@ -38,14 +38,12 @@ _LEGEND = (
 
 
 def check_report_path(path: PathLike) -> None:
-    """Refuse a place where a report cannot go. That includes a model or data, which a slip would destroy."""
-    check_writable(path)
-    if (target := Path(path).expanduser()).is_file():
-        with target.open("rb") as file:
-            if file.read(4) == b"PAR1":
-                raise FileExistsError(
-                    f"{path} is a Parquet file, so it is not replaced. Choose another name."
-                )
+    check_replaceable(path, "a report", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _POLICY.encode() in file.read(1024)
 
 
 def write_report(

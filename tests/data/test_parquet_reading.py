@@ -133,7 +133,8 @@ def test_default_columns(tmp_path, columns, expected):
         assert dataset.columns == expected
     else:
         assert "no features chosen" in repr(dataset)
-        with pytest.raises(ValueError, match=f"--columns {','.join(columns)}"):
+        offered = [name for name in columns if name not in ("row_id", "userId", "label")]
+        with pytest.raises(ValueError, match=f"--columns {','.join(offered)}$"):
             as_dataset(dataset)
 
 

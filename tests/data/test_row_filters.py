@@ -8,7 +8,7 @@ import pytest
 from data_helpers import rows_of, write
 
 from daskkm import read_parquet
-from daskkm.data.filters import parse_where
+from daskkm.data.where import parse_where
 
 
 @pytest.fixture(scope="module")

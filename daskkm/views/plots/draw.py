@@ -16,11 +16,13 @@ from daskkm.views.plots.clusters import plot_clusters
 from daskkm.views.plots.style import new_axes
 from daskkm.views.sheets import SCORE_TITLES
 
+KINDS = ("clusters", *CHARTS)
+
 
 def draw_model(
     model: Model, kind: str, dataset: Dataset | None, memory_limit: int | str | None, ax: Axes | None
 ) -> Axes:
-    _check("kind", kind, ["clusters", *CHARTS])
+    _check("kind", kind, KINDS)
     ax = ax or new_axes()
     if kind == "clusters":
         plot_clusters(ax, model, dataset, memory_limit)

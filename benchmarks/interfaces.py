@@ -102,5 +102,8 @@ def start_up() -> None:
     small_fit = partial(run, "fit", Case("overlapping", 5_000, 8, 5).path, "-k", "5")
     verdict("--help, seconds", best_of(5, partial(run, "--help")), at_most=0.3)
     verdict("a small fit, seconds", best_of(3, small_fit), at_most=2)
-    with tempfile.TemporaryDirectory() as empty:
-        verdict("with compilation, seconds", timed(partial(small_fit, NUMBA_CACHE_DIR=empty))[0], at_most=15)
+    wide_fit = partial(run, "fit", Case("embedding", 20_000, 128, 400).path, "-k", "400")
+    for name, first_fit in ("narrow", small_fit), ("wide", wide_fit):
+        with tempfile.TemporaryDirectory() as empty:
+            seconds, _ = timed(partial(first_fit, NUMBA_CACHE_DIR=empty))
+        verdict(f"the first fit of {name} rows, with compilation, seconds", seconds, at_most=15)

@@ -93,7 +93,7 @@ def _match(results: dict[str, Result], peer: str) -> None:
     verdict(f"speed at {peer}'s inertia", speed_at_equal_inertia(ours, results[peer]), at_least=2)
 
 
-def exact(data: Path | None = None, n_seeds: int = 1) -> None:
+def exact(data: Path | None = None, n_seeds: int = 3) -> None:
     """50 exact iterations from the same start, on rows in memory."""
     rivals: dict[str, Tool] = {
         "daskkm": tools.daskkm_exact,

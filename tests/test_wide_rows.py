@@ -146,3 +146,10 @@ def test_few_rows(k):
     model = KMeans(k, random_state=0).fit(rows)
     assert model.cluster_sizes_.min() > 0
     assert model.inertia_ == pytest.approx(oracle.inertia(rows, model.cluster_centers_))
+
+
+def test_shrinking_the_means_of_a_small_sample_fits_all_rows_better(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(20_000, 100))
+    shrunk = KMeans(50, tol=0.3, random_state=0).fit(rows)
+    monkeypatch.setattr("daskkm.fitting.vectors._MOST_SHRINKAGE", 0)
+    assert shrunk.inertia_ < 0.99 * KMeans(50, tol=0.3, random_state=0).fit(rows).inertia_

@@ -23,6 +23,7 @@ from daskkm.kernels.panels import Coarse, Frame, Panels
 _LARGEST_COORDINATE = 2.0**40  # keeps squares within float32
 _FINEST = 1e-4  # the least inertia that staged rows resolve, as a share of their squared norms
 _FINEST_IN_INT8 = 0.05
+_MOST_SHRINKAGE = 0.5
 _HUDDLE = 0.1  # of the way from the mean to a row
 
 
@@ -121,6 +122,11 @@ class _Search(NamedTuple):
                 elect(members, partition, generator.standard_exponential(len(members.chosen)), delegates)
             added = offshoots(means, self._unstaged(delegates.rows), delegates.squares * weights, inertias)
             means = np.vstack([means, added])
+        elif (n_unseen := self.prepared.rows.survey.n_weighty - len(chosen)) > 0:
+            counts = np.bincount(lists[:, 0], minlength=len(means))
+            unseen_share = n_unseen / (n_unseen + len(chosen))
+            noise = inertias / np.maximum(weights, 1e-300) / np.maximum(counts - 1, 1) * unseen_share
+            means = _shrunk(means, weights, noise / self.frame.unit / self.frame.unit, space.scales)
         mean_cost = inertias.sum() / weights.sum() / self.frame.unit / self.frame.unit
         return before._replace(
             n_rounds=before.n_rounds + 1, centers=space.as_centers(means), mean_cost=mean_cost
@@ -136,3 +142,11 @@ class _Search(NamedTuple):
         centers = staged[:, : len(scales)] * (1 / (scales * self.frame.unit))
         centers += self.frame.origin
         return centers
+
+
+def _shrunk(means: np.ndarray, weights: np.ndarray, noise: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """James and Stein's estimate: chance adds `noise` to a sample mean's squared distance from the middle."""
+    offsets = means - np.einsum("i,ij->j", weights / weights.sum(), means)
+    squares = np.einsum("ij,ij,j->i", offsets, offsets, scales**2)
+    shares = np.divide(noise, squares, out=np.zeros(len(means)), where=squares > 0)
+    return means - offsets * np.minimum(shares, _MOST_SHRINKAGE)[:, None]

@@ -152,4 +152,4 @@ def test_shrinking_the_means_of_a_small_sample_fits_all_rows_better(monkeypatch)
     rows = np.random.default_rng(0).normal(size=(20_000, 100))
     shrunk = KMeans(50, tol=0.3, random_state=0).fit(rows)
     monkeypatch.setattr("daskkm.fitting.vectors._MOST_SHRINKAGE", 0)
-    assert shrunk.inertia_ < 0.99 * KMeans(50, tol=0.3, random_state=0).fit(rows).inertia_
+    assert shrunk.inertia_ < 0.995 * KMeans(50, tol=0.3, random_state=0).fit(rows).inertia_

@@ -9,6 +9,7 @@ _LARGEST_SAMPLE_VALUES = 2**24
 _LARGEST_STASH_VALUES = 2**29
 _WIDE = 16  # features, from which Hartigan's moves beat Lloyd's steps as a search
 _FIRST_ROUND_ROWS = 8  # per centre, at least
+_LAST_ROUND_ROWS = 32  # per centre, at least: fewer would save little beside a pass
 _FAIR_ROUND_ROWS = 64  # per centre; larger samples favour the worst-fitted rows
 
 
@@ -109,7 +110,7 @@ class Effort:
     @property
     def _last_round_rows(self) -> int:
         """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
-        fewest = (_FIRST_ROUND_ROWS + 5 * self._rigour) * self.k
+        fewest = max(_LAST_ROUND_ROWS, 8 + 5 * self._rigour) * self.k
         wanted = max(fewest, min(self.n_rows / 64, 10 * fewest))
         wanted = max(min(wanted, _LARGEST_STASH_VALUES / self.n_features), 4 * self.k)
         return self.n_rows if self.n_rows <= 1.5 * wanted else int(wanted)

@@ -16,7 +16,7 @@ lint: .venv/.test
 
 # Needs root, and what .ci/install-clusters installs.
 test-clusters: .venv/.test
-	DASKKM_TEST_CLUSTERS=1 $(BIN)/python -m pytest tests/clusters
+	DASKKM_TEST_CLUSTERS=1 $(BIN)/python -m pytest tests/deploy/schedulers
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -50,7 +50,9 @@ def _reading_share(path: Path) -> float:
 
     def ours() -> int:
         return sum(
-            len(b.rows) for piece in read_parquet(path).pieces() for b in piece.blocks(0, piece.n_rows, 2**16)
+            len(b.rows)
+            for chunk in read_parquet(path).chunks().chunks
+            for b in chunk.blocks(0, chunk.n_rows, 2**16)
         )
 
     def pyarrows() -> int:

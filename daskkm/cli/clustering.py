@@ -8,7 +8,7 @@ from typer import Option
 from daskkm.cli import options
 from daskkm.cli.jobs import check_apart, job, read, say_written
 from daskkm.cli.options import names, parse_ks
-from daskkm.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
+from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
 
 
@@ -45,27 +45,27 @@ def fit(
         n_clusters, init, "auto" if n_init is None else n_init, max_iter, tol,
         metric, scale, missing, outliers, memory_limit, checkpoint, seed,
     )  # fmt: skip
-    from daskkm import labelling
-    from daskkm.data.sources import as_dataset
-    from daskkm.fitting import fit as fitting
-    from daskkm.model_file import check_model_path, save_model
+    from daskkm.apply import predict as labelling
+    from daskkm.io.opening import open_source
+    from daskkm.model.file import check_model_path, save_model
+    from daskkm.solvers import fit as fitting
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, labels=labels, checkpoint=checkpoint)
-    dataset = as_dataset(read(data, where, columns), weight=weight)
+    source = open_source(read(data, where, columns), weight=weight)
     if output:
         check_model_path(output)
     if labels:
-        labelling.check_destination(dataset, labels, names(keep), overwrite, outliers == "exclude")
+        labelling.check_destination(source, labels, names(keep), overwrite, outliers == "exclude")
     elif keep:
         raise ValueError("--keep names columns for the label files, so it needs --labels DIR.")
     with job(workers, scheduler, cluster, tol) as watcher:
-        model = fitting.fit(dataset, settings, watcher).model
+        model = fitting.fit(source, settings, watcher).model
         if output:
             save_model(model, output)
         if labels:
             with watcher.counting_tasks("Writing labels"):
-                labelling.write(model, model.match(dataset, keep=names(keep)), labels, overwrite=overwrite)
+                labelling.write(model, model.match(source, keep=names(keep)), labels, overwrite=overwrite)
     if as_json:
         json_output.show_json(json_output.model_json(model))
     else:
@@ -87,15 +87,15 @@ def predict(
     cluster: options.Cluster = None,
 ) -> None:
     """Label Parquet data with a saved model."""
-    from daskkm import labelling
-    from daskkm.model_file import load_model
+    from daskkm.apply import predict as labelling
+    from daskkm.model.file import load_model
     from daskkm.views import json_output
 
     model = load_model(model_file).with_missing(missing)
-    dataset = model.match(read(data, where), keep=names(keep))
-    labelling.check_destination(dataset, output, (), overwrite, model.space.fence is not None)
+    source = model.match(read(data, where), keep=names(keep))
+    labelling.check_destination(source, output, (), overwrite, model.space.fence is not None)
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
-        n_rows = labelling.write(model, dataset, output, overwrite=overwrite)
+        n_rows = labelling.write(model, source, output, overwrite=overwrite)
     if as_json:
         json_output.show_json({"n_rows": n_rows, "labels": output})
     else:
@@ -134,17 +134,17 @@ def select_k(
     settings = Settings(
         2, "auto", "auto", max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, seed
     )
-    from daskkm.data.sources import as_dataset
-    from daskkm.fitting.selection import choose_k
-    from daskkm.model_file import check_model_path, save_model
+    from daskkm.io.opening import open_source
+    from daskkm.model.file import check_model_path, save_model
+    from daskkm.solvers.choosing_k.choice import choose_k
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, checkpoint=checkpoint)
-    candidates, dataset = parse_ks(ks), as_dataset(read(data, where, columns), weight=weight)
+    candidates, source = parse_ks(ks), open_source(read(data, where, columns), weight=weight)
     if output:
         check_model_path(output)
     with job(workers, scheduler, cluster, tol) as watcher:
-        choice = choose_k(dataset, candidates, criterion, settings, watcher)
+        choice = choose_k(source, candidates, criterion, settings, watcher)
     if output:
         save_model(choice.model, output)
     if as_json:

@@ -53,8 +53,8 @@ def _write_trips(path: Path, n_rows: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from daskkm.atomic import replacing
-    from daskkm.data.arrow import from_numpy
+    from daskkm.io.columns.arrow import from_numpy
+    from daskkm.io.files.atomic import replacing
 
     generator = np.random.default_rng(0)
     shares, typical = map(np.array, zip(*_TRIPS, strict=True))

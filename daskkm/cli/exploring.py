@@ -18,7 +18,7 @@ def inspect(
     cluster: options.Cluster = None,
 ) -> None:
     """Show the rows, columns, types, nulls and ranges of Parquet data."""
-    from daskkm.data import inspection
+    from daskkm.io.parquet import inspection
     from daskkm.views import json_output, sheets, terminal
 
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Reading"):
@@ -49,15 +49,15 @@ def report(
     cluster: options.Cluster = None,
 ) -> None:
     """Write a model's tables and plots as one HTML page."""
-    from daskkm.model_file import load_model
+    from daskkm.model.file import load_model
     from daskkm.views.report import check_report_path, write_report
 
     if (keep or where) and not data:
         raise ValueError("--keep and --where apply to rows, so they need --data DATA.")
     model = load_model(model_file).with_missing(missing)
-    dataset = model.match(read(data, where), keep=options.names(keep)) if data else None
+    source = model.match(read(data, where), keep=options.names(keep)) if data else None
     check_report_path(output)
     with job(workers, scheduler, cluster) as watcher:
         watcher.phase("Drawing the report")
-        write_report(model, output, dataset, memory_limit)
+        write_report(model, output, source, memory_limit)
     say_written(report=output)

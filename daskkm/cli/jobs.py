@@ -11,17 +11,17 @@ from daskkm.cli.options import names
 from daskkm.views.text import printable
 
 if TYPE_CHECKING:
-    from daskkm.data.dataset import Dataset
+    from daskkm.io.source import Source
     from daskkm.views.progress import Watcher
 
 
-def read(data: list[str], where: list[str] | None, columns: list[str] | None = None) -> "Dataset":
-    from daskkm.data.parquet import read_parquet
-    from daskkm.data.where import parse_where
+def read(data: list[str], where: list[str] | None, columns: list[str] | None = None) -> "Source":
+    from daskkm.io.parquet.source import open_parquet
+    from daskkm.io.parquet.where import parse_where
 
     selection = None if not columns else "all" if columns == ["all"] else names(columns)
     conditions = list(filter(None, where or []))
-    return read_parquet(data, selection, filters=parse_where(*conditions) if conditions else None)
+    return open_parquet(data, selection, filters=parse_where(*conditions) if conditions else None)
 
 
 def check_apart(**outputs: str | Path | None) -> None:
@@ -40,7 +40,7 @@ def job(
 ) -> Iterator["Watcher"]:
     import dask.threaded
 
-    from daskkm.engine.launch import connect
+    from daskkm.deploy.launch import connect
     from daskkm.views.progress import watching
 
     with (

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.kernels.distance import Points
-from daskkm.kernels.lottery import Odds, Winners, draw_winners
-from daskkm.kernels.panels import Panels
-from daskkm.space import Space
+from daskkm.backends.dense.scans.panels import Panels
+from daskkm.backends.exact.distance import Points
+from daskkm.backends.exact.sampling import Drawn, Rates, draw_rows
+from daskkm.model.space import Space
 
 CONSECUTIVE = np.empty(0, np.int64)
 
@@ -66,7 +66,7 @@ def coalesced(batches: Iterable[Batch], block_rows: int) -> Iterator[Batch]:
 
 
 @dataclass(frozen=True, eq=False)
-class Lottery:
+class Sampler:
     """Keeps each row by its own chance, and weights it by the inverse, so that sums stay unbiased.
 
     The chance follows `Odds`, with the distance to the nearest centre of `panels`. A row's fate
@@ -83,15 +83,13 @@ class Lottery:
         """`squares` spares the search for the nearest centres, if the caller has made it."""
         if squares is None:
             squares = np.empty(0) if self.panels is None else space.nearest(batch.points, self.panels)[1]
-        odds = Odds(float(self.per_row), float(self.per_weight), float(self.per_cost))
-        winners = Winners(np.empty(batch.n_rows, np.int64), np.empty(batch.n_rows))
-        count = draw_winners(
-            self.seed, batch.first, batch.offsets, batch.points.weights, squares, odds, winners
-        )
-        sample = batch if count == batch.n_rows else batch.take(winners.rows[:count].copy())
+        rates = Rates(float(self.per_row), float(self.per_weight), float(self.per_cost))
+        drawn = Drawn(np.empty(batch.n_rows, np.int64), np.empty(batch.n_rows))
+        count = draw_rows(self.seed, batch.first, batch.offsets, batch.points.weights, squares, rates, drawn)
+        sample = batch if count == batch.n_rows else batch.take(drawn.rows[:count].copy())
         if self.panels is None and not batch.points.weights.size:
             return sample  # All rows would get the same weight.
-        boost = _rounded(1 / winners.chances[:count])  # Short weights keep the exact sums narrow.
+        boost = _rounded(1 / drawn.chances[:count])  # Short weights keep the exact sums narrow.
         rows, weights, factors = sample.points
         return sample._replace(points=Points.of(rows, boost * weights if weights.size else boost, factors))
 

@@ -7,20 +7,21 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 import dask
 import dask.threaded
 from dask.utils import parse_bytes
 
-from daskkm.data.dataset import Dataset
-from daskkm.data.pieces import ArrayPiece, Piece
-from daskkm.data.tasks import block_rows, thread_count
 from daskkm.engine.memory import Samples, Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
 from daskkm.engine.recipes import Recipe, split
 from daskkm.engine.scratch import Scratch
 from daskkm.engine.shards import Job, Partial, merge, run_step
+from daskkm.engine.tasks import block_rows, thread_count
+from daskkm.io.chunks import ArrayChunk, Chunk
+from daskkm.io.source import Source
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -55,11 +56,11 @@ def current_client() -> Client | None:
     return client if isinstance(client, distributed.Client) else None
 
 
-def check_cluster(dataset: Dataset) -> None:
+def check_cluster(source: Source) -> None:
     """If there is a cluster, fail early unless its workers have daskkm and can reach the data."""
     if (client := current_client()) is not None:
         worker_threads(client)
-        check_workers(client, dataset.pieces()[0].check if dataset.files else None)
+        check_workers(client, source.chunks().chunks[0].check if source.files else None)
 
 
 def worker_threads(client: Client) -> dict[str, int]:
@@ -74,27 +75,29 @@ def worker_threads(client: Client) -> dict[str, int]:
     return threads
 
 
-def open_executor(dataset: Dataset, k: int, memory_limit: int | str | None, samples: Samples) -> Executor:
-    itemsize = dataset.dtype.itemsize
-    shape = Shape(dataset.n_rows or 2**40, dataset.n_features, itemsize, k, dataset.reader_bytes, samples)
+def open_executor(source: Source, k: int, memory_limit: int | str | None, samples: Samples) -> Executor:
+    itemsize = source.dtype.itemsize
+    shape = Shape(source.n_rows or 2**40, source.n_features, itemsize, k, source.reader_bytes, samples)
     if (client := current_client()) is not None:
         from daskkm.engine.workers import Workers
 
-        check_cluster(dataset)
-        return Workers(client, dataset, shape)
+        check_cluster(source)
+        return Workers(client, source, shape)
 
     if memory_limit is not None:
         limit, where = _bytes(memory_limit), "memory_limit"
     else:
         limit, where = available_memory() // 2, "half of the available memory"
-    if dataset.lazy:
+    if source.lazy:
         unstashed = shape._replace(
             samples=Samples(samples.plain)
         )  # The stash's size waits for the row count.
         room = plan_memory(limit // 2, thread_count(), unstashed, with_driver=True, where=where).room
-        pieces, held = _evaluate_once(dataset, room * thread_count())
-        return Threads(pieces, shape, limit - held, where)
-    return Threads(dataset.pieces(), shape, limit, where, remote=dataset.remote)
+        chunks, held = _evaluate_once(source, room * thread_count())
+        return Threads(chunks, shape, limit - held, where)
+    return Threads(
+        source.chunks().chunks, shape, limit, where, remote=any(x.storage.remote for x in source.listings)
+    )
 
 
 def _bytes(memory_limit: int | str) -> int:
@@ -106,18 +109,18 @@ def _bytes(memory_limit: int | str) -> int:
 
 class Threads:
     def __init__(
-        self, pieces: Sequence[Piece], shape: Shape, limit: int = 2**60, where: str = "", remote: bool = False
+        self, chunks: Sequence[Chunk], shape: Shape, limit: int = 2**60, where: str = "", remote: bool = False
     ) -> None:
-        lengths = [piece.n_rows for piece in pieces]
+        lengths = [chunk.n_rows for chunk in chunks]
         self.n_rows = sum(lengths)
         work = self.n_rows * (8 + shape.n_features + shape.k * (shape.n_features + 4) // 100)
-        threads = max(1, min(thread_count(), work // _WORK_PER_THREAD + len(pieces) // 16))
+        threads = max(1, min(thread_count(), work // _WORK_PER_THREAD + len(chunks) // 16))
         self._plan = plan_memory(
             limit, threads, shape._replace(n_rows=self.n_rows), with_driver=True, where=where
         )
         self._cancelled = threading.Event()
         self._recipes = [
-            Recipe([span._replace(piece=pieces[span.piece]) for span in spans], remote, True, self._cancelled)
+            Recipe([span._replace(chunk=chunks[span.chunk]) for span in spans], remote, True, self._cancelled)
             for spans in (split(lengths, self._plan.threads) if self.n_rows else [])
         ]
 
@@ -140,22 +143,23 @@ def run_on_threads(name: str, tasks: Sequence[Callable[[], Any]]) -> Sequence[An
     return dask.threaded.get(graph, list(graph))
 
 
-def _evaluate_once(dataset: Dataset, room: int) -> tuple[list[Piece], int]:
+def _evaluate_once(source: Source, room: int) -> tuple[list[Chunk], int]:
     """Compute a Dask collection into memory as far as `room` goes, and the rest onto scratch disk."""
     lock, held, scratch = threading.Lock(), 0, Scratch()
 
-    def keep(piece: Piece) -> list[Piece]:
+    def keep(chunk: Chunk) -> list[Chunk]:
         nonlocal held
-        kept: list[Piece] = []
-        for block in piece.blocks(0, piece.n_rows, 4 * block_rows(dataset.n_features)):
-            size = block.rows.nbytes + 8 * len(block.rows) * dataset.weighted
+        kept: list[Chunk] = []
+        for block in chunk.blocks(0, chunk.n_rows, 4 * block_rows(source.n_features)):
+            size = block.rows.nbytes + 8 * len(block.rows) * source.weighted
             with lock:
                 fits = held + size <= room
                 held += size * fits
-            kept.append(
-                ArrayPiece(block.rows, dataset.dtype, block.weights) if fits else scratch.write(block)
-            )
+            kept.append(ArrayChunk(block.rows, source.dtype, block.weights) if fits else scratch.write(block))
         return kept
 
-    tasks = [dask.delayed(keep, name="read", pure=False)(piece) for piece in dataset.delayed_pieces()]
-    return [piece for kept in dask.compute(*tasks, scheduler="threads") for piece in kept], held
+    tasks = [
+        dask.delayed(keep, name="read", pure=False)(chunk)
+        for chunk in import_module("daskkm.io.dask_collections").delayed_chunks(source.chunks())
+    ]
+    return [chunk for kept in dask.compute(*tasks, scheduler="threads") for chunk in kept], held

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import psutil
 from dask.utils import format_bytes
 
-from daskkm.kernels.panels import count_groups
-from daskkm.kernels.sums import SUMS
+from daskkm.backends.dense.scans.panels import count_groups
+from daskkm.backends.exact.sums import SUMS
 
 DRIVER_SAMPLE_VALUES = 2**21  # a sample with more numbers than this stays with the engine
 

@@ -1,4 +1,4 @@
-"""How the pieces of a dataset are shared out among tasks."""
+"""How the chunks of a dataset are shared out among tasks."""
 
 import threading
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ import numpy as np
 
 
 class Span(NamedTuple):
-    """Rows start..stop of a piece whose first row has the number `first` in the input."""
+    """Rows start..stop of a chunk whose first row has the number `first` in the input."""
 
-    piece: Any  # a Piece, or its index until the recipe is made
+    chunk: Any  # a Chunk, or its index until the recipe is made
     start: int
     stop: int
     first: int
 
 
 def split(lengths: Sequence[int], n_shards: int) -> list[list[Span]]:
-    """Cut pieces into equal runs of rows. A cut that falls near the end of a piece moves there."""
+    """Cut chunks into equal runs of rows. A cut that falls near the end of a chunk moves there."""
     firsts = np.array([0, *accumulate(lengths)])
     share = firsts[-1] / n_shards
     ideal = np.arange(n_shards + 1) * firsts[-1] // n_shards
@@ -52,8 +52,8 @@ class Recipe:
     @property
     def dear(self) -> bool:
         """Whether to read the source only once. A row group cannot be entered in the middle."""
-        piece, start, _, _ = self.spans[0]
-        return self.remote or (bool(piece.locate(start)) and 2 * start > self.n_rows)
+        chunk, start, _, _ = self.spans[0]
+        return self.remote or (bool(chunk.locate(start)) and 2 * start > self.n_rows)
 
     def __sizeof__(self) -> int:
         return self.nbytes + 200 * len(self.spans)

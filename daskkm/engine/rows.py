@@ -12,20 +12,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from daskkm.data.dataset import Dataset
-from daskkm.data.pieces import ArrayPiece
-from daskkm.data.tasks import block_rows
-from daskkm.engine.batches import Batch, Lottery
+from daskkm.backends.dense.scans.panels import Panels
+from daskkm.backends.dense.tracker import Assignment, cluster_totals, known_labels, measured
+from daskkm.backends.exact.distance import Points, padded
+from daskkm.backends.exact.means import ClusterSums, total_cost
+from daskkm.backends.exact.sums import COUNT, SUMS, Grid, add_costs, add_moments
+from daskkm.engine.batches import Batch, Sampler
 from daskkm.engine.executors import Executor, Threads, open_executor
 from daskkm.engine.memory import NO_SAMPLES, Samples, Shape
 from daskkm.engine.shards import Job, Shard
-from daskkm.engine.survey import Survey
-from daskkm.engine.tracking import Request, cluster_totals, known_labels, measured
-from daskkm.kernels.distance import Points, padded
-from daskkm.kernels.means import Clusters, total_cost
-from daskkm.kernels.panels import Panels
-from daskkm.kernels.sums import COUNT, SUMS, Grid, add_costs, add_moments
-from daskkm.space import Space
+from daskkm.engine.statistics import Statistics
+from daskkm.engine.tasks import block_rows
+from daskkm.io.chunks import ArrayChunk
+from daskkm.io.source import Source
+from daskkm.model.space import Space
 
 T = TypeVar("T")
 
@@ -45,59 +45,59 @@ class Meter:
 
 
 @dataclass(eq=False)
-class Rows:
+class ShardedRows:
     executor: Executor
     space: Space
-    sampled_by: tuple[int, Lottery] | None = None
+    sampled_by: tuple[int, Sampler] | None = None
     meter: Meter = field(default_factory=Meter)
-    _survey: Survey | None = None
+    _statistics: Statistics | None = None
 
     @classmethod
     @contextmanager
     def open(
         cls,
-        dataset: Dataset,
+        source: Source,
         space: Space,
         k: int,
         memory_limit: int | str | None = None,
         samples: Samples = NO_SAMPLES,
-    ) -> Iterator[Rows]:
-        executor = open_executor(dataset, k, memory_limit, samples)
+    ) -> Iterator[ShardedRows]:
+        executor = open_executor(source, k, memory_limit, samples)
         try:
             if not executor.n_rows:
                 raise ValueError("The data has no rows.")
             yield cls(executor, space)
-            dataset.check()
+            source.check()
         finally:
             executor.close()
 
     @classmethod
-    def on_driver(cls, points: Points, space: Space, k: int) -> Rows:
+    def on_driver(cls, points: Points, space: Space, k: int) -> ShardedRows:
         """Few enough rows that round trips to workers would cost more than the work."""
         rows, weights, _ = points
-        piece = ArrayPiece(rows, rows.dtype, weights if weights.size else None)
+        chunk = ArrayChunk(rows, rows.dtype, weights if weights.size else None)
         shape = Shape(len(rows), rows.shape[1], rows.itemsize, k, samples=Samples(stashed=len(rows)))
-        return cls(Threads([piece], shape), space)
+        return cls(Threads([chunk], shape), space)
 
     @property
     def n_passes(self) -> int:
         return -(-self.meter.rows_read // self.executor.n_rows)
 
     @property
-    def survey(self) -> Survey:
-        return self._survey or self.look()[0]
+    def statistics(self) -> Statistics:
+        return self._statistics or self.look()[0]
 
     @cached_property
     def grid(self) -> Grid:
-        return self.survey.grid(self.space.cosine)
+        return self.statistics.grid(self.space.cosine)
 
-    def within(self, space: Space, survey: Survey | None) -> Rows:
-        """The same rows, fenced or scaled. Pass the survey if it still holds."""
-        return replace(self, space=space, _survey=survey)
+    def within(self, space: Space, statistics: Statistics | None) -> ShardedRows:
+        """The same rows, fenced or scaled. Pass the statistics if it still holds."""
+        return replace(self, space=space, _statistics=statistics)
 
-    def sample(self, lottery: Lottery) -> Rows:
+    def sample(self, sampler: Sampler) -> ShardedRows:
         """A sample that stays in the shards."""
-        return replace(self, sampled_by=(next(_sample_names), lottery), _survey=None)
+        return replace(self, sampled_by=(next(_sample_names), sampler), _statistics=None)
 
     def reduce(self, phase: str, step: Callable[[Shard], T | None], combine: Callable[[T, T], T]) -> T:
         value, rows_read = self.executor.run(phase, Job(step, self.space, self.sampled_by), combine)
@@ -110,22 +110,22 @@ class Rows:
         """Like `reduce`, for a step that takes one batch at a time."""
         return self.reduce(phase, partial(_fold, step, combine), combine)
 
-    def look(self, *lotteries: Lottery, with_checksum: bool = False) -> tuple[Survey, list[Points]]:
-        """Survey the rows, and in the same pass bring each lottery's winners to the driver."""
-        step = partial(_look, self.space, lotteries, with_checksum)
-        self._survey, *drawn = self.fold("sample" if self.sampled_by else "read", step, _merge_looks)
-        assert self._survey is not None
-        return self._survey, [_joined(parts) for parts in drawn]
+    def look(self, *samplers: Sampler, with_checksum: bool = False) -> tuple[Statistics, list[Points]]:
+        """Survey the rows, and in the same pass bring each sampler's drawn to the driver."""
+        step = partial(_look, self.space, samplers, with_checksum)
+        self._statistics, *drawn = self.fold("sample" if self.sampled_by else "read", step, _merge_looks)
+        assert self._statistics is not None
+        return self._statistics, [_joined(parts) for parts in drawn]
 
-    def draw(self, lottery: Lottery) -> Points:
-        """Bring a lottery's winners to the driver."""
-        return _joined(self.reduce("sample", partial(_draw, lottery), operator.add))
+    def draw(self, sampler: Sampler) -> Points:
+        """Bring a sampler's drawn to the driver."""
+        return _joined(self.reduce("sample", partial(_draw, sampler), operator.add))
 
-    def clusters(self, panels: Panels, anchors: np.ndarray) -> Clusters:
+    def clusters(self, panels: Panels, anchors: np.ndarray) -> ClusterSums:
         """Give each row its nearest centre, and add up each cluster."""
-        request = Request(panels, padded(anchors), self.grid)
+        request = Assignment(panels, padded(anchors), self.grid)
         totals = self.reduce("assign", partial(cluster_totals, request), operator.add)
-        clusters = Clusters.of(totals, self.grid, panels.centers, request.anchors, self.space.scales)
+        clusters = ClusterSums.of(totals, self.grid, panels.centers, request.anchors, self.space.scales)
         return clusters._replace(inertia=clusters.costs) if callable(self.space.metric) else clusters
 
     def labels(self, centers: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -142,12 +142,12 @@ class Rows:
 
     def moments(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and standard deviation. They are accurate if `origin` is a typical row."""
-        reach = np.maximum(self.survey.greatest - origin, origin - self.survey.least)
+        reach = np.maximum(self.statistics.greatest - origin, origin - self.statistics.least)
         units = np.ldexp(1.0, np.frexp(np.maximum(reach, 1e-150))[1])
-        grid = self.survey.grid_between(np.ones(len(origin)), 100)
+        grid = self.statistics.grid_between(np.ones(len(origin)), 100)
         totals = self.fold("read", partial(_moments, padded(origin), padded(1 / units), grid), operator.add)
         nowhere = padded(np.zeros((2, len(origin))))
-        first, second = Clusters.of(totals, grid, nowhere, nowhere, units).means
+        first, second = ClusterSums.of(totals, grid, nowhere, nowhere, units).means
         return origin + first * units, np.sqrt(np.maximum(second - first**2, 0)) * units
 
     def worst_fitted(self, centers: np.ndarray, n_rows: int) -> tuple[Batch, np.ndarray]:
@@ -165,8 +165,11 @@ def _reduced(combine: Callable[[T, T], T], values: Iterator[T]) -> T | None:
     return None if first is None else reduce(combine, values, first)
 
 
-def _look(space: Space, lotteries: tuple[Lottery, ...], with_checksum: bool, batch: Batch) -> list[Any]:
-    return [Survey.of(batch, with_checksum), *([lottery.thin(batch, space).points] for lottery in lotteries)]
+def _look(space: Space, samplers: tuple[Sampler, ...], with_checksum: bool, batch: Batch) -> list[Any]:
+    return [
+        Statistics.of(batch, with_checksum),
+        *([sampler.thin(batch, space).points] for sampler in samplers),
+    ]
 
 
 def _merge_looks(a: list[Any], b: list[Any]) -> list[Any]:
@@ -177,11 +180,11 @@ def _joined(parts: list[Points]) -> Points:
     return Points.of(*Points.joined(parts))
 
 
-def _draw(lottery: Lottery, shard: Shard) -> list[Points]:
-    if lottery.panels is None:
-        return [lottery.thin(batch, shard.space).points for batch in shard.batches()]
+def _draw(sampler: Sampler, shard: Shard) -> list[Points]:
+    if sampler.panels is None:
+        return [sampler.thin(batch, shard.space).points for batch in shard.batches()]
     return [
-        lottery.thin(batch, shard.space, squares).points for batch, squares in measured(lottery.panels, shard)
+        sampler.thin(batch, shard.space, squares).points for batch, squares in measured(sampler.panels, shard)
     ]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import dask
 import numpy as np
 
-from daskkm.data.pieces import Block
+from daskkm.io.chunks import Block, Chunk
 
 
 class Scratch:
@@ -21,12 +21,12 @@ class Scratch:
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def write(self, block: Block) -> "ScratchPiece":
-        """Raises OSError if the disk is full. Pieces written before stay whole."""
+    def write(self, block: Block) -> "ScratchChunk":
+        """Raises OSError if the disk is full. Chunks written before stay whole."""
         try:
             weights_at = None if block.weights is None else self._append(block.weights)
             n_rows, n_features = block.rows.shape
-            return ScratchPiece(
+            return ScratchChunk(
                 self, self._append(block.rows), weights_at, n_rows, n_features, block.rows.dtype
             )
         except OSError as error:
@@ -52,13 +52,17 @@ class Scratch:
 
 
 @dataclass(frozen=True, eq=False)
-class ScratchPiece:
+class ScratchChunk(Chunk):
     scratch: Scratch
     rows_at: int
     weights_at: int | None
-    n_rows: int
+    length: int
     n_features: int
     dtype: np.dtype
+
+    @property
+    def n_rows(self) -> int:
+        return self.length
 
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
         for first in range(start, stop, block_rows):
@@ -70,9 +74,3 @@ class ScratchPiece:
                 yield Block(
                     rows, self.scratch.read(self.weights_at + first * 8, (count,), np.dtype(np.float64))
                 )
-
-    def locate(self, row: int) -> str:
-        return ""
-
-    def check(self) -> None:
-        pass

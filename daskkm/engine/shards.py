@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from daskkm.data.pieces import ArrayPiece, BadRow, Block
-from daskkm.engine.batches import CONSECUTIVE, Batch, Lottery, coalesced
+from daskkm.engine.batches import CONSECUTIVE, Batch, Sampler, coalesced
 from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.recipes import Recipe, Span
 from daskkm.engine.scratch import Scratch
-from daskkm.space import Space
+from daskkm.io.chunks import ArrayChunk, BadRow, Block
+from daskkm.model.space import Space
 
 _FEW_VALUES = 2**16
 _SAMPLE_SHARE = 0.3  # of the rows' size, kept free beside them for a sample
@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
     step: Callable[["Shard"], Any]
     space: Space
-    sample: tuple[int, Lottery] | None  # a name and a rule, if the step is for a sample of the rows
+    sample: tuple[int, Sampler] | None  # a name and a rule, if the step is for a sample of the rows
 
 
 @dataclass(eq=False)
@@ -85,13 +85,13 @@ class Shard:
             self.held = self.held and [batch for batch in self.held if batch.n_rows]
         self.space = space
 
-    def sample(self, name: int, lottery: Lottery) -> "Shard":
+    def sample(self, name: int, sampler: Sampler) -> "Shard":
         if not (isinstance(self.derived, Shard) and self.derived.name == name):
             self.derived = Shard(self.space, self.plan, name=name)
         sample: Shard = self.derived
         sample.plan = self.plan._replace(room=self.plan.room - self.held_bytes)
         sample.read = lambda _: coalesced(
-            (lottery.thin(b, self.space) for b in self.batches()), self.plan.block_rows
+            (sampler.thin(b, self.space) for b in self.batches()), self.plan.block_rows
         )
         return sample
 
@@ -105,9 +105,9 @@ def _admitted(block: Block, span: Span, offset: int, space: Space, borrowed: boo
     try:
         points, usable, ranges = space.admit(block.rows, block.weights)
     except BadRow as bad:
-        raise bad.explain(span.piece, offset, span.first) from None
+        raise bad.explain(span.chunk, offset, span.first) from None
     borrowed = (
-        borrowed and isinstance(span.piece, ArrayPiece) and usable is None and not block.rows.flags.owndata
+        borrowed and isinstance(span.chunk, ArrayChunk) and usable is None and not block.rows.flags.owndata
     )
     batch = Batch(
         points,
@@ -124,7 +124,7 @@ def _read(recipe: Recipe, shard: Shard, wanted_again: bool) -> Iterator[Batch]:
     scratch, copy = None, []
     for span in shard.copy or recipe.spans:
         offset = span.start
-        for block in span.piece.blocks(span.start, span.stop, shard.plan.block_rows):
+        for block in span.chunk.blocks(span.start, span.stop, shard.plan.block_rows):
             if recipe.cancelled is not None and recipe.cancelled.is_set():
                 raise InterruptedError
             batch = _admitted(block, span, offset, shard.space, recipe.borrowed)

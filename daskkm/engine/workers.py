@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -9,14 +10,14 @@ import dask
 import numpy as np
 from distributed import Client, Future, Worker, wait
 
-from daskkm.data.dataset import Dataset
-from daskkm.data.pieces import ArrayPiece, Piece
-from daskkm.data.tasks import block_rows, unique_name
 from daskkm.engine.executors import Combine, worker_threads
 from daskkm.engine.memory import MemoryPlan, Shape, available_memory, plan_memory
 from daskkm.engine.preflight import check_workers
 from daskkm.engine.recipes import Recipe, Span, split
 from daskkm.engine.shards import Job, Partial, merge, run_step
+from daskkm.engine.tasks import block_rows, unique_name
+from daskkm.io.chunks import ArrayChunk, Chunk
+from daskkm.io.source import Source
 
 _FAN_IN = 8
 _SECONDS_BETWEEN_LOOKS = 5
@@ -26,19 +27,19 @@ _LARGEST_KEY = 2**27  # of rows that Dask holds, so that it can spill them one k
 
 
 class Workers:
-    def __init__(self, client: Client, dataset: Dataset, shape: Shape) -> None:
-        self._client, self._remote = client, dataset.remote
+    def __init__(self, client: Client, source: Source, shape: Shape) -> None:
+        self._client, self._remote = client, any(x.storage.remote for x in source.listings)
         self._threads: dict[str, int] = {}
         self._slots: list[tuple[str, MemoryPlan, Future]] = []
         self._recipes: dict[Any, Future] = {}
         self._lengths: list[int] = []  # of recipes that hold their rows
-        self._pieces: Sequence[Piece] = []  # unless the recipes hold the rows
+        self._chunks: Sequence[Chunk] = []  # unless the recipes hold the rows
 
-        if dataset.lazy or dataset.in_memory:
-            self._hand_over(dataset, shape)
+        if source.lazy or source.in_memory:
+            self._hand_over(source, shape)
         else:
-            self._pieces = dataset.pieces()
-            self.n_rows = sum(piece.n_rows for piece in self._pieces)
+            self._chunks = source.chunks().chunks
+            self.n_rows = sum(chunk.n_rows for chunk in self._chunks)
         self._shape = shape._replace(n_rows=self.n_rows)
 
     def run(self, phase: str, job: Job, combine: Combine) -> Partial:
@@ -96,7 +97,7 @@ class Workers:
     def _place(self, threads: dict[str, int]) -> None:
         """Share the rows among the present workers. A shard that stays as it was keeps its cache."""
         if self._threads and threads.keys() - self._threads.keys():  # Newcomers have not been checked.
-            check_workers(self._client, self._pieces[0].check if self._pieces else None)
+            check_workers(self._client, self._chunks[0].check if self._chunks else None)
         limits = self._client.run(_usable_memory, on_error="ignore")
         plans = {
             worker: plan_memory(
@@ -109,14 +110,14 @@ class Workers:
             for worker in threads
         }
         places = [worker for worker in sorted(plans) for _ in range(plans[worker].threads)]
-        if self._pieces:
+        if self._chunks:
             old, self._recipes = self._recipes, {}
             for worker, spans in zip(
-                places, split([p.n_rows for p in self._pieces], len(places)), strict=False
+                places, split([p.n_rows for p in self._chunks], len(places)), strict=False
             ):
                 key = (worker, spans[0], spans[-1])
                 recipe = Recipe(
-                    [span._replace(piece=self._pieces[span.piece]) for span in spans], self._remote
+                    [span._replace(chunk=self._chunks[span.chunk]) for span in spans], self._remote
                 )
                 self._recipes[key] = old.get(key) or self._submit("shard", _constant(recipe), worker=worker)
         elif len(self._recipes) < min(len(places), self.n_rows):
@@ -130,27 +131,27 @@ class Workers:
             self._slots.append((worker, plan, future))
         self._threads = threads
 
-    def _hand_over(self, dataset: Dataset, shape: Shape) -> None:
+    def _hand_over(self, source: Source, shape: Shape) -> None:
         """Compute the input once, and merge its chunks into a few keys that Dask can recompute and spill."""
-        if dataset.lazy:
-            delayed = dataset.delayed_pieces()
+        if source.lazy:
+            delayed = import_module("daskkm.io.dask_collections").delayed_chunks(source.chunks())
         else:
-            delayed = [dask.delayed(_constant(part), name=unique_name("rows"))() for part in _copies(dataset)]
-        pieces = self._client.compute(delayed)
+            delayed = [dask.delayed(_constant(part), name=unique_name("rows"))() for part in _copies(source)]
+        chunks = self._client.compute(delayed)
         lengths = self._client.gather(
-            self._client.map(attrgetter("n_rows"), pieces, key=unique_name("count"))
+            self._client.map(attrgetter("n_rows"), chunks, key=unique_name("count"))
         )
         self.n_rows = sum(lengths)
         places = [w for w, count in sorted(worker_threads(self._client).items()) for _ in range(count)]
         if self.n_rows:
-            self._regroup(pieces, lengths, places, shape)
+            self._regroup(chunks, lengths, places, shape)
 
     def _regroup(self, parts: list[Future], lengths: list[int], places: list[str], shape: Shape) -> None:
         per_thread = -(-self.n_rows * shape.n_features * shape.itemsize // (_LARGEST_KEY * len(places)))
         self._recipes, self._lengths = {}, []
         for i, spans in enumerate(split(lengths, per_thread * len(places))):
             gather = partial(_gather_rows, spans, shape.n_features)
-            needed = [parts[span.piece] for span in spans]
+            needed = [parts[span.chunk] for span in spans]
             self._recipes[i] = self._submit("read", gather, *needed, worker=places[i % len(places)])
             self._lengths.append(sum(span.stop - span.start for span in spans))
 
@@ -164,24 +165,24 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def _copies(dataset: Dataset) -> list[Piece]:
+def _copies(source: Source) -> list[Chunk]:
     return [
-        ArrayPiece(block.rows, dataset.dtype, block.weights)
-        for piece in dataset.pieces()
-        for block in piece.blocks(0, piece.n_rows, 4 * block_rows(dataset.n_features))
+        ArrayChunk(block.rows, source.dtype, block.weights)
+        for chunk in source.chunks().chunks
+        for block in chunk.blocks(0, chunk.n_rows, 4 * block_rows(source.n_features))
     ]
 
 
-def _gather_rows(spans: list[Span], n_features: int, *parts: Piece | Recipe) -> Recipe:
-    pieces = [part.spans[0].piece if isinstance(part, Recipe) else part for part in parts]
+def _gather_rows(spans: list[Span], n_features: int, *parts: Chunk | Recipe) -> Recipe:
+    chunks = [part.spans[0].chunk if isinstance(part, Recipe) else part for part in parts]
     blocks = [
         block
-        for span, piece in zip(spans, pieces, strict=True)
-        for block in piece.blocks(span.start, span.stop, block_rows(n_features))
+        for span, chunk in zip(spans, chunks, strict=True)
+        for block in chunk.blocks(span.start, span.stop, block_rows(n_features))
     ]
     rows = np.concatenate([block.rows for block in blocks])
     weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
-    span = Span(ArrayPiece(rows, rows.dtype, weights), 0, len(rows), spans[0].first + spans[0].start)
+    span = Span(ArrayChunk(rows, rows.dtype, weights), 0, len(rows), spans[0].first + spans[0].start)
     return Recipe([span], nbytes=rows.nbytes + 8 * len(rows) * (weights is not None))
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daskkm.model import Model
+from daskkm.model.fitted import Model
 from daskkm.views.text import counted, label, percent
 
 _MOST_TRAITS = 3

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from daskkm.views.insights import Insights
 
 if TYPE_CHECKING:
-    from daskkm.fitting.selection import Choice
-    from daskkm.model import Model
+    from daskkm.model.fitted import Model
+    from daskkm.solvers.choosing_k.choice import Choice
 
 
 def model_json(model: Model) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from html import escape
 from pathlib import Path
 
 from daskkm import __version__
-from daskkm.atomic import PathLike, check_replaceable, replacing
-from daskkm.data.dataset import Dataset
-from daskkm.exemplars import find_exemplars
-from daskkm.model import Model
+from daskkm.apply.exemplars import find_exemplars
+from daskkm.io.files.atomic import PathLike, check_replaceable, replacing
+from daskkm.io.source import Source
+from daskkm.model.fitted import Model
 from daskkm.views import html
 from daskkm.views.plots.draw import as_svg, draw_model
 from daskkm.views.sheets import exemplar_sheet, model_sheet
@@ -47,13 +47,13 @@ def _is_report(path: Path) -> bool:
 
 
 def write_report(
-    model: Model, path: PathLike, dataset: Dataset | None = None, memory_limit: int | str | None = None
+    model: Model, path: PathLike, source: Source | None = None, memory_limit: int | str | None = None
 ) -> None:
     check_report_path(path)
     k, n_features = model.centers.shape
 
     def figure(kind: str, width: float, height: float) -> str:
-        svg = as_svg(partial(draw_model, model, kind, dataset, memory_limit), (width, height))
+        svg = as_svg(partial(draw_model, model, kind, source, memory_limit), (width, height))
         image = f'<img alt="Plot of the {kind}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
         return f'<section class="{"half" if width < 10 else "whole"}">{image}</section>'
 
@@ -65,8 +65,8 @@ def write_report(
         figure("sizes", 5, 3.2),
         figure("convergence", 5, 3.2),
     ]
-    if dataset is not None and k <= _MOST_CLUSTERS:
-        found = find_exemplars(model, dataset, _EXEMPLARS if k <= 50 else 1)
+    if source is not None and k <= _MOST_CLUSTERS:
+        found = find_exemplars(model, source, _EXEMPLARS if k <= 50 else 1)
         sections.append(f"<section>{html.section(exemplar_sheet(model, found))}</section>")
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items())
     page = f"""<!doctype html>

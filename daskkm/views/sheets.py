@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
-from daskkm.data.selection import listing
+from daskkm.io.columns.features import listing
 from daskkm.views.insights import Insights
 from daskkm.views.text import counted, label, numbers, percent, printable
 
 if TYPE_CHECKING:
-    from daskkm.data.dataset import Dataset
-    from daskkm.data.inspection import Inspection
-    from daskkm.exemplars import Exemplars
-    from daskkm.fitting.selection import Choice
-    from daskkm.model import Model
+    from daskkm.apply.exemplars import Exemplars
+    from daskkm.io.parquet.inspection import Inspection
+    from daskkm.io.source import Source
+    from daskkm.model.fitted import Model
+    from daskkm.solvers.choosing_k.choice import Choice
 
 SCORE_TITLES = {
     "inertia": "inertia",
@@ -149,16 +149,16 @@ def inspection_sheet(found: Inspection) -> Sheet:
     )
 
 
-def dataset_sheet(dataset: Dataset) -> Sheet:
-    title = "Dataset" if dataset.n_rows is None else f"Dataset of {counted(dataset.n_rows, 'row')}"
-    files = dataset.files
+def dataset_sheet(source: Source) -> Sheet:
+    title = "Dataset" if source.n_rows is None else f"Dataset of {counted(source.n_rows, 'row')}"
+    files = source.files
     facts = [label(files[0], 80)] if len(files) == 1 else [counted(len(files), "file")] if files else []
     try:
-        names = dataset.columns
+        names = source.columns
     except (ValueError, OSError) as refusal:
         return Sheet(title, facts, [], [printable(str(refusal))])
-    facts += [counted(dataset.n_features, f"{dataset.dtype} feature"), *["weighted"] * dataset.weighted]
-    shown, scalars = names[:_MOST_DATASET_COLUMNS], set(dataset.feature_names)
+    facts += [counted(source.n_features, f"{source.dtype} feature"), *["weighted"] * source.weighted]
+    shown, scalars = names[:_MOST_DATASET_COLUMNS], set(source.feature_names)
     widths = (sum(feature.startswith(f"{name}[") for feature in scalars) for name in shown)
     kinds = [
         "number" if n in scalars or not w else f"vector of {w:,}" for n, w in zip(shown, widths, strict=True)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from daskkm.data.arrow import from_numpy
-from daskkm.exemplars import Exemplars
-from daskkm.model import Model
+from daskkm.apply.exemplars import Exemplars
+from daskkm.io.columns.arrow import from_numpy
+from daskkm.model.fitted import Model
 from daskkm.views.insights import Insights
 
 _MOST_COLUMNS = 64

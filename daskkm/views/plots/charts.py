@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from daskkm.fitting.selection import Choice
-from daskkm.model import Model
+from daskkm.model.fitted import Model
+from daskkm.solvers.choosing_k.choice import Choice
 from daskkm.views.insights import Insights
 from daskkm.views.palette import ACCENT, FAINT, MUTED, color_of
 from daskkm.views.plots.style import dress

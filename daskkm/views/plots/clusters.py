@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from daskkm import labelling
-from daskkm.data.dataset import Dataset
-from daskkm.model import Labeler, Model
+from daskkm.apply import predict as labelling
+from daskkm.io.source import Source
+from daskkm.model.fitted import Labeler, Model
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
 from daskkm.views.text import counted, label
@@ -17,13 +17,13 @@ _BINS = 120
 
 
 def plot_clusters(
-    ax: Axes, model: Model, dataset: Dataset | None, memory_limit: int | str | None = None
+    ax: Axes, model: Model, source: Source | None, memory_limit: int | str | None = None
 ) -> None:
     k, n_features = model.centers.shape
     rows, labels = np.empty((0, n_features)), np.empty(0, int)
-    if dataset is not None:
+    if source is not None:
         size = max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // n_features))
-        rows = labelling.sample(model, dataset, size, memory_limit)
+        rows = labelling.sample(model, source, size, memory_limit)
         labels = Labeler(model).labels(rows) if len(rows) else labels
     colors = to_rgba_array([color_of(cluster) for cluster in range(k)])
     title = (

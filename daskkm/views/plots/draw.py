@@ -8,9 +8,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from daskkm.data.dataset import Dataset
-from daskkm.fitting.selection import Choice
-from daskkm.model import Model
+from daskkm.io.source import Source
+from daskkm.model.fitted import Model
+from daskkm.solvers.choosing_k.choice import Choice
 from daskkm.views.plots.charts import CHARTS, plot_choice
 from daskkm.views.plots.clusters import plot_clusters
 from daskkm.views.plots.style import new_axes
@@ -20,12 +20,12 @@ KINDS = ("clusters", *CHARTS)
 
 
 def draw_model(
-    model: Model, kind: str, dataset: Dataset | None, memory_limit: int | str | None, ax: Axes | None
+    model: Model, kind: str, source: Source | None, memory_limit: int | str | None, ax: Axes | None
 ) -> Axes:
     _check("kind", kind, KINDS)
     ax = ax or new_axes()
     if kind == "clusters":
-        plot_clusters(ax, model, dataset, memory_limit)
+        plot_clusters(ax, model, source, memory_limit)
     else:
         CHARTS[kind](ax, model)
     return ax

@@ -1,0 +1,1 @@
+"""The public names: the estimator, `select_k` and `Dataset`."""

@@ -1,0 +1,1 @@
+"""What a fitted model does with rows: labels, distances, scores and exemplars."""

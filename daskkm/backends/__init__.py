@@ -1,0 +1,1 @@
+"""The arithmetic on rows in memory. Nothing here knows Dask or Arrow."""

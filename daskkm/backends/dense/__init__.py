@@ -1,0 +1,1 @@
+"""The back end for dense rows under the Euclidean and cosine metrics."""

@@ -1,0 +1,1 @@
+"""Nearest centres by rounded scans, with the bounds that make them exact."""

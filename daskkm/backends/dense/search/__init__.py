@@ -1,0 +1,1 @@
+"""The kernels of the default start, which may round and guess."""

@@ -1,1 +1,0 @@
-"""Every source of rows becomes a Dataset; labels go back out as Parquet."""

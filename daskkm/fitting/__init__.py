@@ -1,1 +1,0 @@
-"""The driver: seeding, swaps, the Lloyd loop and the choice of k."""

@@ -1,0 +1,1 @@
+"""From named Arrow columns to rows of numbers."""

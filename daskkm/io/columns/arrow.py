@@ -1,0 +1,180 @@
+"""Arrow types and arrays as numbers.
+
+Arrays cross between Arrow and NumPy through their buffers, as `to_numpy` and `pa.array` import pandas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from daskkm.io.chunks import BadRow
+
+_FLOATS = {np.dtype(np.float32): pa.float32(), np.dtype(np.float64): pa.float64()}
+_EXACT_IN_FLOAT32 = {
+    *(pa.null(), pa.bool_(), pa.float16(), pa.float32()),
+    *(pa.int8(), pa.uint8(), pa.int16(), pa.uint16()),
+}
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values behind a dictionary or an extension."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The values behind a dictionary or an extension."""
+    if isinstance(array, pa.ExtensionArray):
+        return array.storage
+    return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
+
+
+def is_fractional(kind: pa.DataType) -> bool:
+    return types.is_floating(kind) or types.is_decimal(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return is_fractional(kind) or types.is_integer(kind) or types.is_boolean(kind)
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return element_type(kind) != kind and is_number(element_type(kind))
+
+
+def element_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a vector's elements. Any other type is its own."""
+    if is_spark_vector(kind):
+        kind = kind.field("values").type
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return plain_type(kind.value_type) if is_list else kind
+
+
+def float_type(kinds: Iterable[pa.DataType]) -> np.dtype:
+    """float32 if it keeps every value of these columns, else float64."""
+    exact = all(element_type(kind) in _EXACT_IN_FLOAT32 for kind in kinds)
+    return np.dtype(np.float32 if exact else np.float64)
+
+
+def from_numpy(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """A contiguous array of numbers or booleans, null where not `valid`."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
+
+
+def from_text(text: str) -> pa.Array:
+    """An array of one string."""
+    data = text.encode(errors="backslashreplace")
+    offsets = np.array([0, len(data)], np.int32)
+    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
+    """A column of numbers as contiguous floats, with NaN for null: a view if it already is that."""
+    if array.type != _FLOATS[dtype]:
+        array = plain(array)
+        if types.is_decimal(array.type):
+            array = array.cast(pa.string())  # Arrow's direct cast can miss the nearest float.
+        array = array.cast(_FLOATS[dtype], safe=False)
+    values = _view(array, dtype)
+    return np.where(_is_valid(array), values, dtype.type(np.nan)) if array.null_count else values
+
+
+def addresses(arrays: Iterable[pa.Array], dtype: np.dtype) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Where each column's `numbers` are in memory, and the copies that must be held while that is used."""
+    kind, found, copies = _FLOATS[dtype], [], []
+    for array in arrays:
+        if array.type.equals(kind) and not array.null_count:  # A view would cost more than the copying.
+            found.append(array.buffers()[1].address + array.offset * dtype.itemsize)
+        else:
+            copies.append(numbers(array, dtype))
+            found.append(copies[-1].ctypes.data)
+    return np.array(found, np.uintp), copies
+
+
+def vector_lengths(array: pa.Array) -> np.ndarray:
+    """The length of each vector, and -1 for a null."""
+    if types.is_null(array.type):
+        return np.full(len(array), -1)
+    if is_spark_vector(array.type):
+        sizes = _integers(array.field("size"))
+        lengths = np.where(_is_sparse(array), sizes, vector_lengths(array.field("values")))
+    elif types.is_fixed_size_list(array.type):
+        lengths = np.full(len(array), array.type.list_size)
+    else:
+        lengths = np.diff(_integers(array.offsets))
+    return np.where(_is_valid(array), lengths, -1) if array.null_count else lengths
+
+
+def vectors(array: pa.Array, name: str, width: int, dtype: np.dtype) -> np.ndarray:
+    """A column of vectors as a matrix, with a row of NaN for a null: a view if it already is that."""
+    array = plain(array)
+    lengths = vector_lengths(array)
+    present = lengths >= 0
+    if (ragged := present & (lengths != width)).any():
+        row = int(ragged.argmax())
+        problem = f"column {name!r} has {lengths[row]} values where earlier rows have {width}"
+        raise BadRow(row, problem, "All vectors of a column must have one length.")
+    if not present.any():
+        return np.full((len(array), width), np.nan, dtype)
+    if is_spark_vector(array.type):
+        return _spark_vectors(array, name, present, width, dtype)
+    values = numbers(array.flatten(), dtype).reshape(-1, width)  # Flattening leaves out the nulls.
+    if len(values) == len(array):
+        return values
+    matrix = np.full((len(array), width), np.nan, dtype)
+    matrix[present] = values
+    return matrix
+
+
+def _spark_vectors(
+    array: pa.StructArray, name: str, present: np.ndarray, width: int, dtype: np.dtype
+) -> np.ndarray:
+    _, _, index_lists, value_lists = array.flatten()
+    values = numbers(value_lists.flatten(), dtype)
+    sparse = _is_sparse(array) & present
+    if present.all() and not sparse.any():
+        return values.reshape(-1, width)
+
+    counts = vector_lengths(value_lists).clip(0)
+    indices = _integers(index_lists.flatten())
+    owners = np.repeat(np.arange(len(array)), vector_lengths(index_lists).clip(0))
+    broken = np.bincount(owners, minlength=len(array)) != counts * sparse
+    broken[owners[(indices < 0) | (indices >= width)]] = True
+    if broken.any():
+        raise BadRow(int(broken.argmax()), f"the indices of the sparse vector in {name!r} do not fit it")
+
+    matrix = np.zeros((len(array), width), dtype)
+    of_sparse_row = np.repeat(sparse, counts)
+    matrix[owners, indices] = values[of_sparse_row]
+    matrix[present & ~sparse] = values[~of_sparse_row].reshape(-1, width)
+    matrix[~present] = np.nan
+    return matrix
+
+
+def _is_sparse(spark_vectors: pa.StructArray) -> np.ndarray:
+    return _integers(spark_vectors.field("type")) == 0
+
+
+def _integers(array: pa.Array) -> np.ndarray:
+    return _view(array, np.dtype(f"i{array.type.byte_width}"))
+
+
+def _view(array: pa.Array, dtype: np.dtype) -> np.ndarray:
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+
+
+def _is_valid(array: pa.Array) -> np.ndarray:
+    bits = np.frombuffer(array.buffers()[0], np.uint8, offset=array.offset // 8)
+    skipped = array.offset % 8
+    return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(bool)

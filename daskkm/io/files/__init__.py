@@ -1,0 +1,1 @@
+"""Files and folders, on disk or in an object store."""

@@ -1,0 +1,61 @@
+"""The one way from any input to a Dataset."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from daskkm.io.arrays import ArraySource
+from daskkm.io.source import Request, Source
+
+_FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+
+
+def open_source(
+    X: Any, *, weight: Any = None, features: Sequence[str] | None = None, keep: Sequence[str] = ()
+) -> Source:
+    """A Dataset of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a table or an array.
+
+    `weight` is a column's name, one number, or (except for Parquet) one number for each row.
+    `features` are a model's feature names, by which input with named columns is matched.
+    `keep` names the columns that blocks carry along in `Block.kept`.
+    """
+    request = Request(
+        float(weight) if isinstance(weight, Real) else weight,
+        None if features is None else list(features),
+        (keep,) if isinstance(keep, str) else tuple(keep),
+    )
+    dataset = _convert(X, request)
+    _ = dataset.n_features  # Parquet settles its columns on first use, and a refusal belongs here.
+    return dataset
+
+
+def _convert(X: Any, request: Request) -> Source:
+    # Each kind of input imports its own module, so that an array does not wait for Parquet or dask.array.
+    if isinstance(X, Source):
+        return X.select(request)
+    if _is_path(X) or (isinstance(X, list | tuple) and X and all(map(_is_path, X))):
+        from daskkm.io.parquet.source import open_parquet
+
+        return open_parquet(X).select(request)
+    # Classes are told by name, since pandas and Polars are not dependencies.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(X).__mro__}
+    if kinds & {("dask", "Array"), ("dask", "DataFrame")}:
+        from daskkm.io.dask_collections import DaskArraySource, DaskFrameSource
+
+        return (DaskArraySource if ("dask", "Array") in kinds else DaskFrameSource)(X, request)
+    if kinds & _FRAMES:
+        from daskkm.io.frames import FrameSource
+
+        return FrameSource(X, request)
+    if ("dask", "Series") in kinds:
+        raise ValueError("Expected rows of features, got a 1-D series. Reshape your data: X.to_frame().")
+    if ("polars", "LazyFrame") in kinds:
+        raise ValueError("A Polars LazyFrame has no rows yet. Pass X.collect(), or the path of its Parquet.")
+    return ArraySource(X, request)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)

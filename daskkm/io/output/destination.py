@@ -1,0 +1,161 @@
+"""A folder of labels that appears whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from glob import escape, glob
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from daskkm.io.files.listing import Listing
+from daskkm.io.files.storage import Storage
+
+MARKER = "_DASKKM_LABELS"
+# Not Parquet, but named like it: while it is there, every reader of the folder fails.
+INCOMPLETE = "incomplete.parquet"
+
+_STAGING = "_daskkm-staging-"
+_PART = re.compile(r"part-\d+\.parquet")
+_REQUESTS = 32
+
+
+class Destination:
+    """Tasks write into a staging folder under names of their own, and the driver publishes the result."""
+
+    def __init__(self, folder: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> None:
+        if not os.fspath(folder):
+            raise ValueError("The folder for the labels has no name.")
+        self.storage = Storage(folder, storage_options)
+        path = self.storage.path.rstrip("/")
+        self.path = path if self.storage.remote else os.path.realpath(self.storage.path)
+        self.name = self.storage.name(self.path)
+
+    def check(self, inputs: Sequence[Listing], overwrite: bool) -> None:
+        """Raise unless labels may be written here."""
+        if any(map(self._overlaps, inputs)):
+            raise ValueError(f"{self.name} is, holds or lies within the input. Write the labels elsewhere.")
+        with self.storage.errors(f"Cannot write to {self.name}"):
+            info = self.storage.info(self.path)
+            names = self._names() if info and info["type"] == "directory" else set()
+        if info and info["type"] != "directory":
+            raise FileExistsError(f"{self.name} is a file. Labels are written as a folder: name a new one.")
+        is_ours = bool(names & {MARKER, INCOMPLETE})
+        if foreign := sorted(name for name in names if not (is_ours and _is_output(name))):
+            raise FileExistsError(
+                f"{self.name} holds files that daskkm did not write, such as {foreign[0]!r}, "
+                "and those are never replaced. Name a new or empty folder."
+            )
+        if names and not overwrite:
+            raise FileExistsError(
+                f"{self.name} holds earlier labels. "
+                "Name another folder, or replace them with overwrite=True (--overwrite)."
+            )
+        if not self.storage.remote:
+            self._check_replaceable()
+
+    @contextmanager
+    def staging(self) -> Iterator[str]:
+        """A folder for the tasks' files, which is removed however the block ends."""
+        staging = self._staging_prefix + uuid4().hex
+        with self.storage.errors(f"Cannot write to {self.name}"):
+            if self.storage.remote:  # Stores have no folders; this finds out early whether writing works.
+                self.storage.fs.pipe_file(f"{staging}/{MARKER}", b"")
+            else:
+                os.makedirs(staging)
+        try:
+            yield staging
+        finally:
+            self._remove(staging)
+
+    def publish(self, staging: str, files: Sequence[str]) -> None:
+        """Make the staged files the folder's only parts, in this order."""
+        # Equal widths, since pyarrow sorts names as text and Dask as numbers.
+        digits = max(5, len(str(len(files))))
+        parts = {f"part-{i:0{digits}}.parquet": f"{staging}/{file}" for i, file in enumerate(files)}
+        with self.storage.errors(f"Cannot write to {self.name}"):
+            if self.storage.remote:
+                self._copy_in(parts)
+            else:
+                self._rename_in(Path(staging), parts)
+            for leftover in self._stagings():  # This run's, and those of runs that were killed.
+                self._remove(leftover)
+
+    def _rename_in(self, staging: Path, parts: Mapping[str, str]) -> None:
+        new, old = staging / "new", staging / "old"
+        new.mkdir()
+        for name, staged in parts.items():
+            os.rename(staged, new / name)
+        (new / MARKER).touch()
+        try:
+            with suppress(FileNotFoundError):
+                os.rename(self.path, old)
+            os.rename(new, self.path)
+        finally:
+            if old.exists() and new.exists():  # Stopped between the two renames.
+                old.rename(self.path)
+
+    def _copy_in(self, parts: Mapping[str, str]) -> None:
+        fs, folder = self.storage.fs, self.path
+        fs.pipe_file(f"{folder}/{INCOMPLETE}", b"daskkm has not finished writing this folder.\n")
+        stale = [name for name in self._names() if _PART.fullmatch(name) and name not in parts]
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            list(pool.map(fs.rm_file, [f"{folder}/{name}" for name in stale]))
+            list(pool.map(fs.cp_file, parts.values(), [f"{folder}/{name}" for name in parts]))
+        fs.pipe_file(f"{folder}/{MARKER}", b"")
+        fs.rm_file(f"{folder}/{INCOMPLETE}")
+
+    @property
+    def _staging_prefix(self) -> str:
+        """Beside a local folder, which is renamed into place; inside a remote one, where we may write."""
+        if self.storage.remote:
+            return f"{self.path}/{_STAGING}"
+        parent, name = posixpath.split(self.path)
+        return posixpath.join(parent, f".{name}{_STAGING}")
+
+    def _stagings(self) -> list[str]:
+        if self.storage.remote:
+            return [path for path in self._entries() if path.startswith(self._staging_prefix)]
+        return glob(escape(self._staging_prefix) + "*")
+
+    def _remove(self, staging: str) -> None:
+        """A failure here must not hide the outcome of the run, and the next run tries again."""
+        if not self.storage.remote:
+            shutil.rmtree(staging, ignore_errors=True)
+            return
+        with suppress(OSError), self.storage.errors(f"Cannot clean up {self.name}"):
+            for path in self.storage.fs.find(staging):
+                self.storage.fs.rm_file(path)
+
+    def _entries(self) -> list[str]:
+        self.storage.fs.invalidate_cache(self.path)
+        paths = self.storage.fs.ls(self.path, detail=False)
+        return [path.rstrip("/") for path in paths if path.rstrip("/") != self.path]
+
+    def _names(self) -> set[str]:
+        names = map(posixpath.basename, self._entries())
+        return {name for name in names if not name.startswith(_STAGING) and name != ".DS_Store"}
+
+    def _overlaps(self, listing: Listing) -> bool:
+        if listing.storage.fs.protocol != self.storage.fs.protocol:
+            return False
+        paths = (file.path if self.storage.remote else os.path.realpath(file.path) for file in listing.files)
+        holds_input = any(f"{path}/".startswith(f"{self.path}/") for path in paths)
+        return holds_input or listing.would_include(f"{self.path}/part-00000.parquet")
+
+    def _check_replaceable(self) -> None:
+        if os.path.ismount(self.path) or self.path == os.getcwd():
+            raise OSError(f"{self.name} cannot be replaced as a whole. Name a new folder inside it.")
+        parent = next(parent for parent in Path(self.path).parents if parent.exists())
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise PermissionError(f"Cannot write {self.name}: {parent} is not a writable folder.")
+
+
+def _is_output(name: str) -> bool:
+    return name in (MARKER, INCOMPLETE) or _PART.fullmatch(name) is not None

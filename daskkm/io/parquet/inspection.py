@@ -1,0 +1,165 @@
+"""What Parquet data holds: rows, columns, types, nulls and ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from daskkm.io.chunks import MapEach, map_in_turn
+from daskkm.io.columns import arrow, features
+from daskkm.io.files.listing import Paths
+from daskkm.io.parquet.catalog import Catalog, Footer, statistics_of
+from daskkm.io.parquet.reader import SCAN_ROWS
+
+_NESTED_ROWS = 2**10
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    name: str
+    type: str  # such as "double", or "int64, double" where files differ
+    role: str  # "number", "vector", "index", "hive key" or "other"
+    nulls: int  # rows that are null, NaN, a vector that holds one of these, or in a file without the column
+    min: Any  # for a vector, over its elements; None where there is no order or no value
+    max: Any
+    width: int | None  # the length of the vectors, if they have just one
+
+
+@dataclass(frozen=True)
+class Inspection:
+    files: list[str]
+    n_bytes: int
+    n_rows: int
+    n_row_groups: int
+    columns: list[ColumnInfo]
+    default_columns: list[str] | None  # what a fit uses when no columns are named
+    refusal: str | None  # why there is no such default
+
+
+class _Tally(NamedTuple):
+    nulls: int
+    bounds: tuple[Any, ...] = ()
+    widths: frozenset[int] = frozenset()
+
+
+def inspect(
+    path: Paths, storage_options: Mapping[str, Any] | None = None, map_each: MapEach = map_in_turn
+) -> Inspection:
+    """Describe Parquet data. Only columns whose footers leave something open are read."""
+    catalog = Catalog(path, None, storage_options)
+    tallies = map_each("inspect", partial(_tally_file, list(catalog.names)), catalog.filled)
+    default = refusal = None
+    try:
+        default = features.default_columns(catalog.candidates())
+    except ValueError as error:
+        refusal = str(error)
+    files = [footer.reader.file for footer in catalog.footers]
+    return Inspection(
+        files=[file.name for file in files],
+        n_bytes=sum(file.size for file in files),
+        n_rows=catalog.n_rows or 0,
+        n_row_groups=sum(len(footer.groups) for footer in catalog.footers),
+        columns=[_describe(catalog, name, _merge(t[name] for t in tallies)) for name in catalog.names],
+        default_columns=default,
+        refusal=refusal,
+    )
+
+
+def _describe(catalog: Catalog, name: str, tally: _Tally) -> ColumnInfo:
+    kinds = catalog.types_in_files(name)
+    roles = {
+        "hive key": name in catalog.key_types,
+        "index": name in catalog.index,
+        "vector": any(map(arrow.is_vector, kinds)),
+        "number": any(map(arrow.is_number, kinds)),
+        "other": True,
+    }
+    role = next(role for role, applies in roles.items() if applies)
+    type_names = ("Spark vector" if arrow.is_spark_vector(kind) else str(kind) for kind in kinds)
+    low, high = tally.bounds or (None, None)
+    width = min(tally.widths) if len(tally.widths) == 1 else None
+    return ColumnInfo(name, ", ".join(type_names), role, tally.nulls, low, high, width)
+
+
+def _tally_file(names: Sequence[str], footer: Footer) -> dict[str, _Tally]:
+    reader, kinds = footer.reader, footer.columns.types
+    with reader.open() as parquet:
+        statistics = list(statistics_of(parquet.metadata, names))
+    implied = {*reader.keys, *reader.ranges}
+    tallies = {}
+    for name in names:
+        stated: list[Any] = [statistics[group.number].get(name) for group in footer.groups]
+        if name not in kinds and name not in implied:
+            tallies[name] = _Tally(sum(group.n_rows for group in footer.groups))
+        elif name not in implied and all(_is_trusted(s, kinds[name]) for s in stated):
+            tallies[name] = _merge(_Tally(s.null_count, (s.min, s.max)) for s in stated)
+        else:
+            tallies[name] = _merge(map(_tally, _values(footer, name)))
+    return tallies
+
+
+def _is_trusted(statistics: Any, kind: pa.DataType) -> bool:
+    """Statistics say nothing of NaN, may cut text short, and order decimals wrongly in old files."""
+    complete = statistics is not None and statistics.has_null_count and statistics.has_min_max
+    return complete and (types.is_integer(kind) or types.is_boolean(kind))
+
+
+def _values(footer: Footer, name: str) -> Iterator[pa.Array]:
+    nested = types.is_nested(footer.columns.types.get(name, pa.null()))
+    batches = (footer.reader.scan([g], [name], _NESTED_ROWS if nested else SCAN_ROWS) for g in footer.groups)
+    return (arrow.plain(batch.columns[name]) for batch in chain.from_iterable(batches))
+
+
+def _tally(array: pa.Array) -> _Tally:
+    if arrow.is_vector(array.type):
+        return _tally_vectors(array)
+    if types.is_floating(array.type):
+        values = arrow.numbers(array, np.dtype(np.float64))
+        return _Tally(int(np.isnan(values).sum()), _float_bounds(values))
+    kind = array.type
+    ordered = arrow.is_number(kind) or types.is_temporal(kind) or kind in (pa.string(), pa.large_string())
+    if not ordered or array.null_count == len(array):
+        return _Tally(array.null_count)
+    try:
+        if types.is_timestamp(kind):  # Python's times have no nanoseconds.
+            array = array.cast(pa.timestamp("us", kind.tz), safe=False)
+        return _Tally(array.null_count, tuple(bound.as_py() for bound in pc.min_max(array).values()))
+    except (OverflowError, ValueError, pa.ArrowNotImplementedError):  # Such as the year 52951.
+        return _Tally(array.null_count)
+
+
+def _tally_vectors(array: pa.Array) -> _Tally:
+    lengths = arrow.vector_lengths(array)
+    lists = array.flatten()[-1] if arrow.is_spark_vector(array.type) else array
+    values = arrow.numbers(lists.flatten(), np.dtype(np.float64))
+    stored = arrow.vector_lengths(lists).clip(0)
+    missing = lengths < 0
+    missing[np.repeat(np.arange(len(array)), stored)[np.isnan(values)]] = True
+    if (stored < lengths).any():  # A sparse vector's other elements are zero.
+        values = np.append(values, 0.0)
+    widths = frozenset(np.unique(lengths[lengths >= 0]).tolist())
+    return _Tally(int(missing.sum()), _float_bounds(values), widths)
+
+
+def _float_bounds(values: np.ndarray) -> tuple[float, ...]:
+    values = values[~np.isnan(values)]
+    return (float(values.min()), float(values.max())) if len(values) else ()
+
+
+def _merge(tallies: Iterable[_Tally]) -> _Tally:
+    tallies = list(tallies)
+    bounds = [bound for tally in tallies for bound in tally.bounds]
+    try:
+        extremes = (min(bounds), max(bounds)) if bounds else ()
+    except TypeError:  # The files disagree on the type, as with text in one and numbers in another.
+        extremes = ()
+    widths = frozenset(width for tally in tallies for width in tally.widths)
+    return _Tally(sum(tally.nulls for tally in tallies), extremes, widths)

@@ -1,1 +1,0 @@
-"""Numba kernels. Nothing here knows Dask or Arrow."""

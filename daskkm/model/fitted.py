@@ -1,0 +1,105 @@
+"""The fitted result, and what it does with new rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskkm.io.opening import open_source
+from daskkm.io.source import Source
+from daskkm.model.settings import Settings
+from daskkm.model.space import Space
+
+
+class Step(NamedTuple):
+    """One iteration over all rows."""
+
+    iteration: int  # from 1
+    inertia: float  # at the centres that the iteration ended with
+    shift: float  # how far they moved, as `tol` measures it
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    space: Space
+    named: bool  # whether the feature names came from the data
+    centers: np.ndarray  # (k, d), in original units
+    sizes: np.ndarray  # per cluster: rows
+    weights: np.ndarray  # per cluster: the sum of its rows' weights
+    inertias: np.ndarray  # per cluster
+    spreads: np.ndarray  # per feature: the standard deviation over all clusters, estimated from a sample
+    history: list[Step]
+    converged: bool
+    n_passes: int
+    n_missing: int  # rows left out for a missing value
+    n_outliers: int  # rows left out as outliers
+    seed: int
+    settings: dict[str, Any]  # `Settings.described()`
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.space.feature_names
+
+    @property
+    def inertia(self) -> float:
+        return float(self.inertias.sum())
+
+    @property
+    def n_rows(self) -> int:
+        """The rows that were fitted."""
+        return int(self.sizes.sum())
+
+    def with_missing(self, missing: str | None) -> "Model":
+        """New rows may have gaps that the fitted ones did not, so this setting can change after the fit."""
+        if missing in (None, self.space.missing):
+            return self
+        space = replace(self.space, missing=Settings(missing=str(missing)).missing)
+        return replace(self, space=space, settings=self.settings | {"missing": missing})
+
+    def match(self, source: Any, *, weight: Any = None, keep: Any = ()) -> Source:
+        """New input with this model's features: by name if both sides have names, else by position."""
+        keep = [keep] if isinstance(keep, str) else list(keep or ())
+        source = open_source(
+            source, weight=weight, features=self.feature_names if self.named else None, keep=keep
+        )
+        if source.n_features != len(self.feature_names):
+            raise ValueError(
+                f"X has {source.n_features} features, "
+                f"but KMeans is expecting {len(self.feature_names)} features as input."
+            )
+        return source
+
+
+class Labeler:
+    """Functions of one block of rows. It holds its own centres, and is small enough to send to workers."""
+
+    def __init__(self, model: Model) -> None:
+        self._space, self._centers = model.space, model.centers.copy()
+        self._panels = self._space.pack(self._centers)
+
+    def labels(self, rows: np.ndarray) -> np.ndarray:
+        points, usable, _ = self._space.admit(rows)
+        return _spread(self._space.labels(points, self._panels).view(np.int32), usable, -1)
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        points, usable, _ = self._space.admit(rows)
+        return _spread(self._space.distances(points, self._centers), usable, np.nan)
+
+    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Each row's cluster, its distance to that centre and, given a fence, whether it is outside."""
+        points, usable, _ = self._space.admit(rows)
+        labels, squares = self._space.nearest(points, self._panels)
+        outliers = (
+            None if self._space.fence is None else _spread(self._space.outside(points.rows), usable, False)
+        )
+        distances = _spread(self._space.to_distances(squares), usable, np.nan)
+        return _spread(labels.view(np.int32), usable, -1), distances, outliers
+
+
+def _spread(values: np.ndarray, usable: np.ndarray | None, fill: float) -> np.ndarray:
+    """Put the values of the usable rows back in their places."""
+    if usable is None:
+        return values
+    result = np.full((len(usable), *values.shape[1:]), fill, values.dtype)
+    result[usable] = values
+    return result

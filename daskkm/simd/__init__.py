@@ -1,0 +1,1 @@
+"""How kernels are written and compiled. All use of Numba's private parts is here."""

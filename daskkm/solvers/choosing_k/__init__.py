@@ -1,0 +1,1 @@
+"""Scoring each k, and picking the best."""

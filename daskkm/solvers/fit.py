@@ -1,0 +1,223 @@
+"""A whole fit: prepare the rows, find a start, run Lloyd's algorithm, and keep the best of the restarts."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskkm.engine.memory import Samples
+from daskkm.engine.rows import ShardedRows
+from daskkm.io.source import Source
+from daskkm.model.fitted import Model, Step
+from daskkm.model.settings import Settings
+from daskkm.model.space import Space
+from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.lloyd import ROUNDING_SQUARED, Solution, lloyd
+from daskkm.solvers.preparation import Prepared, profile_size
+from daskkm.solvers.starts import plain as starts
+from daskkm.solvers.starts.effort import Effort
+from daskkm.solvers.starts.search import search
+
+
+class Event(NamedTuple):
+    """The state after one iteration over all rows."""
+
+    iteration: int  # from 1, in each restart
+    centers: np.ndarray  # in original units
+    inertia: float  # at these centres
+    shift: float  # how far they moved, as `tol` measures it
+    restart: int  # from 0
+
+
+class Observer:
+    """Told how a job goes. This one listens in silence."""
+
+    def phase(self, text: str) -> None:
+        """A new part of the job begins."""
+
+    def iteration(self, event: Event) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+
+class Fitted(NamedTuple):
+    model: Model
+    labels: np.ndarray | None  # where they come for free
+
+
+class _Start(NamedTuple):
+    centers: np.ndarray
+
+
+def fit(source: Source, settings: Settings, observer: Observer) -> Fitted:
+    sample_size = partial(_sample_size, settings, source.n_features)
+    with Fitter.open(source, settings, sample_size, observer) as fitter:
+        run = partial(fitter.checkpoint.once, kind=Solution)
+        solutions = (
+            run(f"restart {i}", compute=partial(fitter.restart, i)) for i in range(settings.n_starts)
+        )
+        best = min(solutions, key=lambda solution: solution.inertia)
+        rows = fitter.prepared.rows
+        has_all_rows = source.in_memory and rows.statistics.n_rows == rows.executor.n_rows
+        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if has_all_rows else None)
+
+
+class Fitter(NamedTuple):
+    """Prepared rows, with all that fitting them needs."""
+
+    source: Source
+    prepared: Prepared
+    settings: Settings
+    seed: int
+    checkpoint: Checkpoint
+    observer: Observer
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, source: Source, settings: Settings, sample_size: Callable[[int], int], observer: Observer
+    ) -> Iterator["Fitter"]:
+        space = Space(source.feature_names, settings.metric, settings.missing)
+        checkpoint = Checkpoint(settings.checkpoint)
+        seed = _seed(settings.random_state, checkpoint)
+        checkpoint.require_same(**settings.described(), random_state=seed, features=space.feature_names)
+        if settings.start_is_given and not callable(settings.init):
+            start = starts.given(settings.init, settings.n_clusters, space)
+            checkpoint.require_same(
+                **{
+                    "the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]
+                    if checkpoint.path
+                    else ""
+                }
+            )
+        fingerprint = source.fingerprint() if checkpoint.path else ""
+        if fingerprint:
+            checkpoint.require_same(files=source.stamps(), data=fingerprint)
+        if checkpoint.resumed:
+            observer.phase(f"Resuming from {checkpoint.path}")
+        observer.phase("Reading")
+        try:
+            effort = Effort(settings.n_clusters, source.n_features, source.n_rows or 2**40, settings.tol)
+            on_driver = Samples(
+                4 * sample_size(2**40) + profile_size(settings, source.n_features),
+                effort.most_stashed * settings.searches,
+            )
+            with ShardedRows.open(
+                source, space, settings.n_clusters, settings.memory_limit, on_driver
+            ) as rows:
+                prepared = Prepared(
+                    rows, settings, seed, sample_size, checkpoint, by_checksum=fingerprint is None
+                )
+                yield cls(source, prepared, settings, seed, checkpoint, observer)
+        finally:
+            checkpoint.save()
+
+    def effort(self, k: int) -> Effort:
+        return Effort(k, self.source.n_features, self.prepared.rows.statistics.n_weighty, self.settings.tol)
+
+    def restart(self, number: int) -> Solution:
+        self.observer.phase("Finding a start")
+        start = self.checkpoint.once("start", _Start, lambda: _Start(self._start(number)))
+        return self.finish(start.centers, number)
+
+    def finish(self, start: np.ndarray, restart: int = 0) -> Solution:
+        """Lloyd's algorithm on all rows."""
+        settings, rows = self.settings, self.prepared.rows
+
+        def report(now: Solution) -> None:
+            centers, inertia = (
+                now.centers[now.ranks.argsort()],
+                (now.inertias * rows.space.cost_per_square).sum(),
+            )
+            self.observer.iteration(
+                Event(len(now.history), centers, float(inertia), float(now.history[-1, 1]), restart)
+            )
+
+        self.observer.phase("Iterating")
+        options: dict[str, Any] = {
+            "largest_first": not settings.start_is_given,
+            "spare_last_move": settings.searches and self.effort(len(start)).spares_last_move,
+            "on_iteration": report,
+        }
+        with self.checkpoint.stage("all rows"):
+            return lloyd(rows, start, settings.tol, settings.max_iter, self.checkpoint, **options)
+
+    def model(self, solution: Solution) -> Model:
+        rows, order = self.prepared.rows, solution.ranks.argsort()
+        to_cost = rows.space.cost_per_square
+        model = Model(
+            space=rows.space,
+            named=self.source.named,
+            centers=solution.centers[order],
+            sizes=solution.sizes[order],
+            weights=solution.weights[order],
+            inertias=solution.inertias[order] * to_cost,
+            spreads=self.prepared.spreads,
+            history=[
+                Step(i, cost * to_cost, shift) for i, (cost, shift) in enumerate(solution.history.tolist(), 1)
+            ],
+            converged=bool(solution.converged),
+            n_passes=rows.n_passes,
+            n_missing=self.prepared.n_missing,
+            n_outliers=self.prepared.n_outliers,
+            seed=self.seed,
+            settings=self.settings.described() | {"n_clusters": len(order)},
+        )
+        _warn(model, self.observer.warn)
+        return model
+
+    def _start(self, restart: int) -> np.ndarray:
+        init, k, rows = self.settings.init, self.settings.n_clusters, self.prepared.rows
+        generator = np.random.default_rng([self.seed, restart])
+        if callable(init):
+            random_state = np.random.RandomState(generator.integers(2**32))
+            return starts.given(init(self.prepared.sample.rows.copy(), k, random_state), k, rows.space)
+        if self.settings.start_is_given:
+            return starts.given(init, k, rows.space)
+        if init == "diagonal":
+            return starts.diagonal(rows.statistics, k, rows.space)
+        if self.settings.searches:
+            return search(self.prepared, self.effort(k), generator, self.checkpoint)
+        choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
+        return choose(self.prepared.sample, k, rows.space, generator)
+
+
+def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
+    """How many rows the start needs on the driver."""
+    init = settings.described()["init"]
+    if init == "auto":
+        return Effort(settings.n_clusters, n_features, n_rows, settings.tol).driver_sample
+    return 0 if init in ("array", "diagonal") else starts.plain_sample_size(settings.n_clusters, n_features)
+
+
+def _seed(random_state: Any, checkpoint: Checkpoint) -> int:
+    """A resumed fit keeps its seed, unless it is told one."""
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
+        raise ValueError(
+            f"random_state must be None, a whole number from 0, or a NumPy generator; got {random_state!r}."
+        )
+    if "random_state" in checkpoint.identity:
+        return int(checkpoint.identity["random_state"])
+    return int.from_bytes((random_state or np.random).bytes(4), "little")
+
+
+def _warn(model: Model, warn: Callable[[str], None]) -> None:
+    k, n_filled = len(model.centers), np.count_nonzero(model.weights)
+    if not model.converged:
+        warn(
+            f"The centres were still moving after max_iter={len(model.history)} iterations. "
+            "Raise max_iter, or raise tol."
+        )
+    elif n_filled < k and model.inertia <= ROUNDING_SQUARED * model.weights.sum():
+        warn(
+            f"The data has only {n_filled} distinct points, so {k - n_filled} of the {k} clusters are empty."
+        )

@@ -1,0 +1,186 @@
+"""Before any centre exists: count and check the rows, set the fence and the scaling, and draw a sample."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.backends.dense.scans.panels import Panels
+from daskkm.backends.exact.distance import Points
+from daskkm.engine.batches import Batch, Sampler
+from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
+from daskkm.engine.rows import ShardedRows
+from daskkm.engine.statistics import Statistics
+from daskkm.model.settings import Settings
+from daskkm.solvers.checkpoint import Checkpoint
+
+# The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
+_PROFILE_SEED = 0x5EED
+_PROFILE_ROWS = 1024
+_FENCE_WIDTHS = 3
+_NARROWEST_RANGE = 1e-140  # Below it, squared distances underflow.
+
+
+class _Outline(NamedTuple):
+    """What a few typical rows tell of each column."""
+
+    fence: np.ndarray  # empty unless outliers are excluded
+    medians: np.ndarray
+    spreads: np.ndarray
+
+
+class _Moments(NamedTuple):
+    means: np.ndarray
+    spreads: np.ndarray
+
+
+class Prepared:
+    """Rows that are ready to be clustered. Each pass that it takes has its own record in the checkpoint."""
+
+    def __init__(
+        self,
+        rows: ShardedRows,
+        settings: Settings,
+        seed: int,
+        sample_size: Callable[[int], int],
+        checkpoint: Checkpoint,
+        by_checksum: bool = False,
+    ) -> None:
+        """`by_checksum` identifies the data to the checkpoint by its values, if the source cannot tell."""
+        n_offered = rows.executor.n_rows
+        self.rows, self._seed, self._sample_size = rows, seed, sample_size(n_offered)
+        self._fenced = settings.outliers == "exclude"
+        self._n_typical = profile_size(settings, len(rows.space.feature_names))
+        self._sample: Points | None = None
+        self._typical: Points | None = None
+        # The first pass draws the sample too, on the guess that every row will count alike.
+        self._guess = _even_sampler(seed, self._sample_size, n_offered)
+
+        look = cache(partial(self._look, by_checksum))
+        if by_checksum:
+            checkpoint.require_same(data=str(look().checksum))
+        statistics = checkpoint.once("survey", Statistics, look)
+        _check_enough(statistics, settings.n_clusters, n_offered)
+        self.rows = rows.within(rows.space, statistics)
+        fence, medians, self.spreads = checkpoint.once("outline", _Outline, self._outline)
+        checkpoint.save()  # The outline came at once, but it would take a pass to get again.
+        if self._fenced:
+            inside = rows.within(replace(rows.space, fence=fence), None)
+            self.rows = rows.within(
+                inside.space, checkpoint.once("inside", Statistics, lambda: inside.statistics)
+            )
+            _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
+        if settings.scale:
+            means, self.spreads = checkpoint.once(
+                "moments", _Moments, lambda: _Moments(*self.rows.moments(medians))
+            )
+            space = replace(
+                self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, 1.0)
+            )
+            self.rows = rows.within(space, self.rows.statistics)
+        _check_resolved(self.rows)
+        self.n_missing, self.n_outliers = (
+            n_offered - statistics.n_rows,
+            statistics.n_rows - self.rows.statistics.n_rows,
+        )
+
+    @property
+    def sample(self) -> Points:
+        """About `sample_size` rows on the driver, or all of them if there are not many more."""
+        if self._sample is None:
+            self._sample = self.rows.draw(
+                self._guess
+                if self._guess_holds()
+                else fair_sampler(self.rows.statistics, self._seed, self._sample_size)
+            )
+        return self._sample
+
+    def subsample(self, size: int) -> Points:
+        """A smaller sample, without another pass."""
+        sample = self.sample
+        return (
+            _even_sampler(self._seed + 1, size, len(sample.rows)).thin(Batch(sample), self.rows.space).points
+        )
+
+    def _guess_holds(self) -> bool:
+        is_even = not self.rows.statistics.heaviest or self._guess.per_row == 1
+        return is_even and not self._fenced and self._most_rows_count()
+
+    def _most_rows_count(self) -> bool:
+        return self.rows.statistics.n_weighty >= 0.9 * self.rows.executor.n_rows
+
+    def _look(self, with_checksum: bool) -> Statistics:
+        samplers = [_even_sampler(_PROFILE_SEED, self._n_typical, self.rows.executor.n_rows)]
+        if self._sample_size and not self._fenced:
+            samplers.append(self._guess)
+        statistics, (typical, *sample) = self.rows.look(*samplers, with_checksum=with_checksum)
+        self._typical = typical if self._most_rows_count() else None
+        self._sample = sample[0] if sample and self._guess_holds() else None
+        return statistics
+
+    def _outline(self) -> _Outline:
+        rows, fence = self.rows, np.empty(0)
+        n_counted = rows.executor.n_rows if self._most_rows_count() else rows.statistics.n_weighty
+        values = (self._typical or rows.draw(_even_sampler(_PROFILE_SEED, self._n_typical, n_counted))).rows
+        self._typical = None
+        if self._fenced:
+            fence = _fence(values)
+            inside = ~replace(rows.space, fence=fence).outside(values)
+            values = values[inside][:: 1 + len(values) // (4 * _PROFILE_ROWS)]
+        medians = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)
+        return _Outline(fence, medians, rows.space.as_centers(values).std(axis=0))
+
+
+def profile_size(settings: Settings, n_features: int) -> int:
+    """Percentiles need many more rows than a rough spread does."""
+    if settings.outliers == "exclude":
+        return max(_PROFILE_ROWS, DRIVER_SAMPLE_VALUES // 2 // n_features)
+    return max(_PROFILE_ROWS // 4, min(_PROFILE_ROWS, 2**16 // n_features))
+
+
+def _even_sampler(seed: int, size: int, n_rows: int) -> Sampler:
+    return Sampler(seed, per_row=1.0 if n_rows <= 2 * size else size / n_rows)
+
+
+def fair_sampler(statistics: Statistics, seed: int, size: int) -> Sampler:
+    """Half of the draws go by weight, to catch the heavy rows, and half evenly, to get enough rows."""
+    even = _even_sampler(seed, size, statistics.n_weighty)
+    if even.per_row == 1 or not statistics.heaviest:
+        return even
+    return Sampler(seed, per_row=even.per_row / 2, per_weight=size / 2 / statistics.total_weight)
+
+
+def importance_sampler(
+    statistics: Statistics, seed: int, size: int, panels: Panels, mean_cost: float
+) -> Sampler:
+    """Half of the draws go by squared distance to the nearest centre, and the rest mostly by weight."""
+    per_weight, per_row = size / 2 / statistics.total_weight, size / 8 / statistics.n_weighty
+    return Sampler(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), panels)
+
+
+def _fence(values: np.ndarray) -> np.ndarray:
+    low, high = np.transpose([np.percentile(column.astype(np.float64), [1, 99]) for column in values.T])
+    width = np.where(high > low, _FENCE_WIDTHS * (high - low), np.finfo(np.float64).max / 2)
+    return np.array([low - width, high + width])
+
+
+def _check_enough(statistics: Statistics, k: int, n_offered: int) -> None:
+    if statistics.n_rows and not statistics.n_weighty:
+        raise ValueError("Every sample weight is zero. At least one weight must be above zero.")
+    if statistics.n_weighty < k:
+        left_out = n_offered - statistics.n_weighty
+        why = f" ({left_out:,} more are missing, outliers or of weight 0)" if left_out else ""
+        raise ValueError(
+            f"There are fewer rows than clusters: n_samples={statistics.n_weighty}{why}, but n_clusters={k}."
+        )
+
+
+def _check_resolved(rows: ShardedRows) -> None:
+    widest = ((rows.statistics.greatest - rows.statistics.least) * rows.space.scales).max()
+    if 0 < widest < _NARROWEST_RANGE and not rows.space.cosine:
+        raise ValueError(
+            f"No column spans more than {widest:g}, and the least that can be clustered is "
+            f"{_NARROWEST_RANGE:g}. Rescale the data."
+        )

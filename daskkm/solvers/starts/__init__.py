@@ -1,0 +1,1 @@
+"""The centres that Lloyd's algorithm starts from."""

@@ -5,7 +5,7 @@ import inspect
 import os
 from pathlib import Path
 
-from benchmarks import calls, interfaces, peers, scale
+from benchmarks import calls, census, interfaces, peers, scale
 from benchmarks.harness import Job
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
         peers.tabular,
         peers.small,
         peers.quality,
+        census.census,
         peers.distributed,
         peers.embeddings,
         peers.huge_embeddings,
@@ -41,6 +42,7 @@ def main() -> None:
         "--data", type=Path, help="a folder with the public data sets (see docs/benchmarks.md)"
     )
     parser.add_argument("--seeds", type=int, help="runs of each tool")
+    parser.add_argument("--jobs", help="of the census: a regular expression that picks them by name")
     parser.add_argument("--file", type=Path, help="compare default fits on this Parquet file instead")
     parser.add_argument("--columns", type=lambda text: text.split(","), help="of --file")
     parser.add_argument("-k", type=int, default=8, help="for --file")
@@ -56,7 +58,7 @@ def main() -> None:
         return
     for name in arguments.suites or ["exact", "tabular", "small"]:
         print(f"\n# {name}: {SUITES[name].__doc__}", flush=True)
-        options = {"data": arguments.data, "n_seeds": arguments.seeds}
+        options = {"data": arguments.data, "n_seeds": arguments.seeds, "jobs": arguments.jobs}
         wanted = inspect.signature(SUITES[name]).parameters
         SUITES[name](**{key: value for key, value in options.items() if key in wanted and value})
 

@@ -46,12 +46,12 @@ def _label_with_sklearn(path: Path, centers: np.ndarray, folder: str, same_colum
 
 def _reading_share(path: Path) -> float:
     """Both stream the file on one thread."""
-    from daskkm import read_parquet
+    from daskkm.io.parquet.source import open_parquet
 
     def ours() -> int:
         return sum(
             len(b.rows)
-            for chunk in read_parquet(path).chunks().chunks
+            for chunk in open_parquet(path).chunks().chunks
             for b in chunk.blocks(0, chunk.n_rows, 2**16)
         )
 

@@ -4,19 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from daskkm.api.dataset import Dataset, read_parquet
     from daskkm.api.estimator import KMeans, load
     from daskkm.api.select_k import Selection, select_k
     from daskkm.deploy.launch import cluster
-    from daskkm.io.parquet.source import open_parquet as read_parquet
-    from daskkm.io.source import Source as Dataset
 
 __version__ = "0.1.0"
 __all__ = ["Dataset", "KMeans", "Selection", "cluster", "load", "read_parquet", "select_k"]
 
 # Imported on first use, so that workers never load scikit-learn and `daskkm --help` loads nothing.
 _HOMES = {
-    "Dataset": "io.source",
-    "read_parquet": "io.parquet.source",
+    "Dataset": "api.dataset",
+    "read_parquet": "api.dataset",
     "cluster": "deploy.launch",
     "KMeans": "api.estimator",
     "load": "api.estimator",
@@ -30,7 +29,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'daskkm' has no attribute {name!r}")
     return getattr(
         import_module(f"daskkm.{_HOMES[name]}"),
-        {"Dataset": "Source", "read_parquet": "open_parquet"}.get(name, name),
+        name,
     )
 
 

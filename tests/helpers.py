@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskkm.io.chunks import BadRow
+from daskkm import KMeans
+from daskkm.io.opening import open_source
 
 
 def write(path, columns, **options):
@@ -13,7 +16,7 @@ def write(path, columns, **options):
 
 
 def chunks_of(source):
-    graph, chunks, _ = source.chunks()
+    graph, chunks, _ = open_source(source).chunks()
     return dask.get(graph, [chunk.key for chunk in chunks]) if graph else chunks
 
 
@@ -34,14 +37,19 @@ def kept_of(dataset):
     return pa.concat_tables(block.kept for block in blocks_of(dataset))
 
 
-def first_feature(rows):
-    """Stands for a model that refuses missing values."""
-    if np.isnan(rows).any():
-        raise BadRow(int(np.isnan(rows).any(axis=1).argmax()), "a value is missing", "Drop it.")
-    return rows[:, 0]
+def model_at(*centers, **options):
+    """A model of one feature with these centres, so that a row's distance tells its value."""
+    rows = np.array(centers, float)[:, None]
+    return KMeans(len(rows), init=rows, **options).fit(rows)
 
 
-def label_by_first_feature(rows):
-    """Stands for a model that drops missing values: cluster x mod 3, distance x, outlier from 100."""
-    x = rows[:, 0].astype(np.float64)
-    return np.where(np.isnan(x), -1, x % 3).astype(np.int32), x, x >= 100
+def peak_growth(call):
+    """By how many bytes the process's resident memory rose during the call, by the kernel's own mark."""
+
+    def status(field):
+        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+    Path("/proc/self/clear_refs").write_text("5")  # which resets the mark
+    before = status("VmRSS")
+    call()
+    return status("VmHWM") - before

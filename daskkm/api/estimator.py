@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from daskkm.apply import predict as labelling
 from daskkm.apply.exemplars import find_exemplars
+from daskkm.apply.labels import write_labels
+from daskkm.apply.predict import inertia, predict, transform
+from daskkm.apply.preview import preview, preview_with_exemplars
 from daskkm.io.files.atomic import PathLike
 from daskkm.io.opening import open_source
 from daskkm.io.source import Source
@@ -23,24 +25,27 @@ from daskkm.model.file import load_model, save_model
 from daskkm.model.fitted import Model
 from daskkm.model.settings import DEFAULT_TOL, Settings
 from daskkm.model.space import Metric
-from daskkm.solvers.fit import Event, fit
+from daskkm.solvers.fit import fit
 from daskkm.views import html, sheets, tables
 from daskkm.views.progress import Watcher, watching
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from daskkm.api import types
+
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """k-means on Dask, for data of any size.
 
     Every method takes a `Dataset`, a Parquet path, a Dask array or dataframe, a NumPy array or nested
-    list, a pandas or Polars frame, or an Arrow table. Work runs on the current `distributed.Client`, or
-    else on threads. Per-row results are NumPy arrays for input in memory, and lazy Dask arrays otherwise.
+    list, a pandas or Polars frame, an Arrow table, or an array in Zarr, HDF5, xarray or a memory map. Work
+    runs on the current `distributed.Client`, or else on threads.
 
     Parameters
     ----------
     n_clusters : int
+        The number of clusters, k.
     init : "auto", "k-means++", "random", "diagonal", array or callable
         "auto" seeds and improves the centres on samples. The others are plain starts for Lloyd's
         algorithm; an array is in original units, and a callable is `f(rows, k, random_state)`.
@@ -60,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     outliers : "keep" or "exclude"
         "exclude" fits without rows beyond p1 or p99 ± 3 × (p99 − p1) in a column. They still get labels.
     memory_limit : int, str or None
-        The most that a local fit adds to the process, such as "2GB". Default: half of what is available.
+        The most that a call on threads adds to the process, such as "2GB". Default: half of what is free.
     checkpoint : path or None
         State is saved here as the fit goes, and the same call resumes from it.
     callback : callable or None
@@ -72,8 +77,36 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, cluster_sizes_, n_iter_, n_passes_, converged_, history_,
-    n_missing_, n_outliers_, seed_, feature_names_in_, n_features_in_
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        Float64, in original units. It is read-only.
+    labels_ : ndarray, Dask array or Dask series
+        As `predict` gives for the fitted rows. It is not saved.
+    inertia_ : float
+        The weighted sum over fitted rows of the squared distance to their centre, or of 1 − cos.
+    cluster_sizes_ : ndarray of shape (n_clusters,)
+        The rows in each cluster.
+    n_iter_ : int
+        Iterations over all rows.
+    converged_ : bool
+        Whether the centres stopped moving before `max_iter`.
+    history_ : list
+        A step for each iteration, with `iteration`, `inertia` and `shift`.
+    n_passes_ : int
+        How many times the rows were read from their source or from disk.
+    n_missing_, n_outliers_ : int
+        Rows that were left out.
+    seed_ : int
+        The seed that was used.
+    feature_names_in_ : ndarray of str
+        Only if the input had named columns.
+    n_features_in_ : int
+        The numbers in a row.
+
+    Examples
+    --------
+    >>> model = daskkm.KMeans(6, scale="standard", random_state=0).fit("trips/")
+    >>> model.summary()
+    >>> model.write_labels("april/", "labels/", keep=["trip_id"])
     """
 
     _fitted: Model
@@ -84,19 +117,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "auto",
-        n_init: int | str = "auto",
+        init: types.Init = "auto",
+        n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
         tol: float = DEFAULT_TOL,
-        metric: str | Metric = "euclidean",
-        scale: str | None = None,
-        missing: str = "error",
-        outliers: str = "keep",
+        metric: types.MetricChoice = "euclidean",
+        scale: types.Scale = None,
+        missing: types.Missing = "error",
+        outliers: types.Outliers = "keep",
         memory_limit: int | str | None = None,
         checkpoint: PathLike | None = None,
-        callback: Callable[[Event], Any] | None = None,
-        progress: bool | str = "auto",
-        random_state: Any = None,
+        callback: types.Callback | None = None,
+        progress: types.Progress = "auto",
+        random_state: types.RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -113,75 +146,239 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres. `sample_weight` is a column's name or, except for Parquet, an array."""
+    def fit(self, X: types.Data, y: object = None, sample_weight: types.Weights = None) -> Self:
+        """Find the centres.
+
+        Parameters
+        ----------
+        X : any input
+            The rows to cluster.
+        y : None
+            Ignored, as for any clustering in scikit-learn.
+        sample_weight : str, float, array or None
+            A column's name, one weight for all rows or, except for Parquet, one for each row.
+
+        Returns
+        -------
+        KMeans
+            This estimator, fitted.
+        """
         settings, source = self._settings(), open_source(X, weight=sample_weight)
         with self._watching() as observer:
             model, labels = fit(source, settings, observer)
         return self._adopt(model, source, labels)
 
-    def predict(self, X: Any) -> Any:
-        """Each row's nearest centre, or −1 for a dropped row."""
-        return labelling.predict(self._model, self._model.match(X))
+    def predict(self, X: types.Data) -> types.Labels:
+        """Find each row's nearest centre.
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        Parameters
+        ----------
+        X : any input
+            Named columns are matched to the model's features by name.
+
+        Returns
+        -------
+        ndarray, Dask array or Dask series of int32
+            −1 for a dropped row. A Dask dataframe gives a series on its own partitions and index. Parquet,
+            Zarr and Dask arrays give a lazy Dask array, and other input gives NumPy.
+        """
+        return predict(self._model, self._model.match(X), self.memory_limit)
+
+    def fit_predict(
+        self, X: types.Data, y: object = None, sample_weight: types.Weights = None
+    ) -> types.Labels:
+        """`fit`, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def transform(self, X: Any) -> Any:
-        """Each row's distance to every centre, in the space that was clustered."""
-        return labelling.transform(self._model, self._model.match(X))
+    def transform(self, X: types.Data) -> types.Distances:
+        """Measure each row's distance to every centre, in the space that was clustered.
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        Parameters
+        ----------
+        X : any input
+            Named columns are matched to the model's features by name.
+
+        Returns
+        -------
+        ndarray, Dask array or Dask dataframe of shape (n_rows, n_clusters)
+            Float64, and NaN for a dropped row. Its kind follows the input as for `predict`.
+        """
+        return transform(self._model, self._model.match(X), self.memory_limit)
+
+    def fit_transform(
+        self, X: types.Data, y: object = None, sample_weight: types.Weights = None
+    ) -> types.Distances:
+        """`fit`, and return `transform(X)`."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of X, without the rows that a fit would leave out."""
-        return -labelling.inertia(self._model, self._model.match(X, weight=sample_weight), self.memory_limit)
+    def score(self, X: types.Data, y: object = None, sample_weight: types.Weights = None) -> float:
+        """Measure how well the centres fit these rows.
+
+        Parameters
+        ----------
+        X : any input
+            Named columns are matched to the model's features by name.
+        y : None
+            Ignored, as for any clustering in scikit-learn.
+        sample_weight : str, float, array or None
+            A column's name, one weight for all rows or, except for Parquet, one for each row.
+
+        Returns
+        -------
+        float
+            Minus the inertia. Dropped rows are left out. A row beyond the fence counts as if it lay on it.
+        """
+        return -inertia(self._model, self._model.match(X, weight=sample_weight), self.memory_limit)
 
     def write_labels(
-        self, X: Any, folder: PathLike, *, keep: Sequence[str] = (), overwrite: bool = False, **options: Any
+        self,
+        X: types.Data,
+        folder: PathLike,
+        *,
+        keep: Sequence[str] = (),
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> int:
-        """Write each row's cluster, distance and `keep` columns as Parquet. Returns the number of rows.
+        """Write each row's cluster, distance and source as a folder of Parquet files.
 
-        `storage_options` are for a folder in an object store.
+        Parameters
+        ----------
+        X : any input
+            Named columns are matched to the model's features by name.
+        folder : path or URL
+            It appears whole or not at all.
+        keep : list of str
+            Columns of X to copy beside the labels.
+        overwrite : bool
+            Whether to replace labels that daskkm wrote earlier. Other files are never replaced.
+        storage_options : dict or None
+            Passed to fsspec, for a folder in an object store.
+
+        Returns
+        -------
+        int
+            The number of rows written.
         """
         source = self._model.match(X, keep=keep)
         with self._watching() as watcher, watcher.counting_tasks("Writing labels"):
-            return labelling.write(self._model, source, folder, overwrite=overwrite, **options)
+            return write_labels(
+                self._model,
+                source,
+                folder,
+                overwrite=overwrite,
+                storage_options=storage_options,
+                memory_limit=self.memory_limit,
+            ).n_rows
 
     def summary(self) -> pa.Table:
-        """Each cluster's size, share, spread, centre and traits. The metadata tells of rows left out."""
+        """Describe the clusters, without another look at the rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            Each cluster's size, share, spread, centre and traits. The metadata tells of rows left out.
+        """
         return tables.summary_table(self._model)
 
-    def exemplars(self, X: Any, n: int = 5, *, keep: Sequence[str] = ()) -> pa.Table:
-        """Each cluster's `n` rows of X nearest its centre, with their `keep` columns and their source."""
+    def exemplars(self, X: types.Data, n: int = 5, *, keep: Sequence[str] = ()) -> pa.Table:
+        """Find each cluster's rows nearest its centre, in one pass.
+
+        Parameters
+        ----------
+        X : any input
+            Named columns are matched to the model's features by name.
+        n : int
+            The most rows for each cluster.
+        keep : list of str
+            Columns of X to show with them.
+
+        Returns
+        -------
+        pyarrow.Table
+            By cluster and distance, with the kept columns, the features and each row's source.
+        """
         source = self._model.match(X, keep=keep)
         with self._watching() as watcher, watcher.counting_tasks("Finding exemplars"):
-            return tables.exemplar_table(self._model, find_exemplars(self._model, source, n))
+            return tables.exemplar_table(
+                self._model, find_exemplars(self._model, source, n, self.memory_limit)
+            )
 
-    def plot(self, X: Any = None, *, kind: str = "clusters", ax: Axes | None = None) -> Axes:
-        """Draw "clusters", "convergence", "sizes" or "profiles".
+    def plot(
+        self, X: types.Data | None = None, *, kind: types.PlotKind = "clusters", ax: Axes | None = None
+    ) -> Axes:
+        """Draw the model with matplotlib.
 
-        "clusters" shows a sample of X, by default the Parquet or Dask data of the fit; else centres only.
+        Parameters
+        ----------
+        X : any input or None
+            For "clusters", the rows to show a sample of. By default they are those of the fit, if it read
+            Parquet, Zarr or a Dask collection; else only the centres are shown.
+        kind : "clusters", "convergence", "sizes" or "profiles"
+            The plot.
+        ax : matplotlib.axes.Axes or None
+            Where to draw; by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
         """
         from daskkm.views.plots.draw import KINDS, draw_model
 
         if isinstance(X, str) and X in KINDS:
             raise ValueError(f"The first argument is the data. For that plot, write plot(kind={X!r}).")
-        return draw_model(self._model, kind, self._rows_to_show(X), self.memory_limit, ax)
+        source = self._rows_to_show(X) if kind == "clusters" else None
+        return draw_model(
+            self._model, kind, preview(self._model, source, self.memory_limit) if source else None, ax
+        )
 
-    def report(self, path: PathLike, X: Any = None, *, keep: Sequence[str] = ()) -> None:
-        """Write one HTML page with the summary, all plots and, given rows as for `plot`, exemplars."""
-        from daskkm.views.report import write_report
+    def report(self, path: PathLike, X: types.Data | None = None, *, keep: Sequence[str] = ()) -> None:
+        """Write one HTML page with the summary, all plots and, given rows, exemplars.
 
-        write_report(self._model, path, self._rows_to_show(X, keep), self.memory_limit)
+        Parameters
+        ----------
+        path : path
+            It replaces only an earlier report or an empty file.
+        X : any input or None
+            The rows to show, as for `plot`.
+        keep : list of str
+            Columns of X to show with the exemplars.
+        """
+        from daskkm.views.report import check_report_path, write_report
+
+        source = self._rows_to_show(X, keep)
+        check_report_path(path)
+        write_report(
+            self._model,
+            path,
+            preview_with_exemplars(self._model, source, self.memory_limit) if source else None,
+        )
 
     def save(self, path: PathLike) -> None:
-        """Write the model as one Parquet file, for `daskkm.load`."""
+        """Write the model as one Parquet file, for `daskkm.load`.
+
+        Parameters
+        ----------
+        path : path
+            A local file. It replaces only a model or an empty file.
+        """
         save_model(self._model, path)
 
     @property
-    def labels_(self) -> Any:
+    def cluster_centers_(self) -> np.ndarray:
+        """The centres. Sizes, inertia and labels all rest on them, so they cannot be changed."""
+        centers = self._model.centers.view()
+        centers.flags.writeable = False
+        return centers
+
+    @cluster_centers_.setter
+    def cluster_centers_(self, centers: np.ndarray) -> None:
+        raise AttributeError(
+            "cluster_centers_ cannot be changed. To go on from other centres, or to number these in another "
+            "order, use KMeans(len(centers), init=centers).fit(X)."
+        )
+
+    @property
+    def labels_(self) -> types.Labels:
         """The cluster of each row that `fit` was given."""
         model = self._model.with_missing(self._fitted.space.missing)
         if self._labels is None:
@@ -189,7 +386,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 raise AttributeError(
                     "labels_ is not saved or pickled with a model. Use predict(X) to get labels."
                 )
-            self._labels = labelling.predict(model, self._source)
+            self._labels = predict(model, self._source, self.memory_limit)
         return self._labels
 
     @property
@@ -200,7 +397,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             )
         return self._fitted.with_missing(self.missing)
 
-    def _rows_to_show(self, X: Any, keep: Sequence[str] = ()) -> Source | None:
+    def _rows_to_show(self, X: types.Data | None, keep: Sequence[str] = ()) -> Source | None:
         model, source = self._model, self._source if X is None else X
         if source is None and keep:
             raise ValueError("keep names columns of rows to show, so it needs X.")
@@ -214,13 +411,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _adopt(self, model: Model, source: Source | None = None, labels: np.ndarray | None = None) -> Self:
         if source is not None and source.in_memory:  # Label now: the caller may change the rows later.
-            labels = labelling.predict(model, source) if labels is None else labels
+            labels = predict(model, source, self.memory_limit) if labels is None else labels
             source = None
         self._fitted, self._source, self._labels = model, source, labels
-        self.cluster_centers_ = model.centers
-        self.cluster_sizes_ = model.sizes
+        self.cluster_sizes_ = model.sizes.copy()
         self.inertia_ = model.inertia
-        self.history_ = model.history
+        self.history_ = list(model.history)
         self.n_iter_ = len(model.history)
         self.n_passes_ = model.n_passes
         self.converged_ = model.converged
@@ -239,9 +435,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return super()._repr_html_
         return lambda: html.card(sheets.model_sheet(self._model, sheets.NOTEBOOK_ROWS))
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         if "_fitted" not in vars(self):
-            return super()._repr_mimebundle_(**options)
+            return super()._repr_mimebundle_(include=include, exclude=exclude)
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -257,7 +453,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
 
 def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
-    """Open a saved model. One that was fitted with a function as its metric needs that function again."""
+    """Open a model that `KMeans.save` or `daskkm fit` wrote.
+
+    Parameters
+    ----------
+    path : path
+        The model's file.
+    metric : callable or None
+        The function that the model was fitted with, if it was. A model file holds no code.
+
+    Returns
+    -------
+    KMeans
+        Fitted, with the parameters of its fit. It has no `labels_`.
+
+    Examples
+    --------
+    >>> daskkm.load("model.parquet").predict("april/").compute()
+    """
     model = load_model(path, metric)
     settings: dict[str, Any] = model.settings | {"metric": model.space.metric, "random_state": model.seed}
     if settings["init"] in ("array", "callable"):  # The start is not stored, so a new fit goes on from here.

@@ -4,33 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from daskkm.api.estimator import KMeans
 from daskkm.io.opening import open_source
-from daskkm.model.settings import DEFAULT_CRITERION
+from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL
 from daskkm.solvers.choosing_k.choice import Choice, Criterion, choose_k
 from daskkm.views import html, sheets, terminal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from daskkm.api import types
+    from daskkm.io.files.atomic import PathLike
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """What `select_k` found."""
+    """What `select_k` found.
+
+    Attributes
+    ----------
+    model : KMeans
+        Fitted at `best_k`, on all rows.
+    """
 
     _choice: Choice
-    model: KMeans  # fitted at best_k, on all rows
+    model: KMeans
 
     @property
     def best_k(self) -> int:
+        """The k of the highest merit."""
         return self._choice.best_k
 
     @property
     def criterion(self) -> str:
+        """The name of what it was chosen by."""
         return self._choice.criterion
 
     @property
@@ -44,7 +55,19 @@ class Selection:
         return pa.Table.from_pylist([score._asdict() for score in self._choice.scores])
 
     def plot(self, score: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """Draw a column of `table` against k, by default the criterion, with the inertia behind it."""
+        """Draw a score against k, with the inertia behind it.
+
+        Parameters
+        ----------
+        score : str or None
+            A column of `table`; by default the criterion.
+        ax : matplotlib.axes.Axes or None
+            Where to draw; by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from daskkm.views.plots.draw import draw_choice
 
         return draw_choice(self._choice, score, ax)
@@ -57,21 +80,56 @@ class Selection:
 
 
 def select_k(
-    X: Any,
+    X: types.Data,
     ks: Iterable[int] = range(2, 21),
     *,
     criterion: Criterion = DEFAULT_CRITERION,
-    sample_weight: Any = None,
-    **options: Any,
+    sample_weight: types.Weights = None,
+    max_iter: int = 300,
+    tol: float = DEFAULT_TOL,
+    metric: types.MetricChoice = "euclidean",
+    scale: types.Scale = None,
+    missing: types.Missing = "error",
+    outliers: types.Outliers = "keep",
+    memory_limit: int | str | None = None,
+    checkpoint: PathLike | None = None,
+    callback: types.Callback | None = None,
+    progress: types.Progress = "auto",
+    random_state: types.RandomState = None,
 ) -> Selection:
-    """Score each k in `ks`, and fit the best. `options` are those of `KMeans`.
+    """Score each k, and fit the best.
 
-    `criterion` is "calinski_harabasz", "silhouette", "davies_bouldin", or a function that is given one
-    row of scores and returns its merit. The highest merit wins, and the smallest k among equals.
+    Parameters
+    ----------
+    X : any input
+        The rows to cluster.
+    ks : iterable of int
+        The values to try.
+    criterion : "calinski_harabasz", "silhouette", "davies_bouldin" or callable
+        A callable is given one row of scores and returns its merit. The highest merit wins, and the
+        smallest k among equals.
+    sample_weight : str, float, array or None
+        As for `KMeans.fit`.
+    max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, callback, progress
+        As for `KMeans`.
+    random_state : int, NumPy generator or None
+        As for `KMeans`.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> selection = daskkm.select_k("trips/", range(2, 21), scale="standard")
+    >>> selection.best_k, selection.notes
     """
-    if "n_clusters" in options:
-        raise ValueError("select_k chooses n_clusters itself. Give the values to try as ks.")
-    estimator, source = KMeans(**options), open_source(X, weight=sample_weight)
+    estimator = KMeans(
+        max_iter=max_iter, tol=tol, metric=metric, scale=scale, missing=missing, outliers=outliers,
+        memory_limit=memory_limit, checkpoint=checkpoint, callback=callback, progress=progress,
+        random_state=random_state,
+    )  # fmt: skip
+    source = open_source(X, weight=sample_weight)
     with estimator._watching() as observer:
         choice = choose_k(source, ks, criterion, estimator._settings(), observer)
     return Selection(choice, estimator.set_params(n_clusters=choice.best_k)._adopt(choice.model, source))

@@ -1,52 +1,50 @@
-"""Applying a model to a dataset. The estimator and the command line both come here."""
+"""Labels, distances and inertia for any source. The estimator and the command line both come here."""
 
-from collections.abc import Sequence
+import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskkm.engine.batches import Sampler
-from daskkm.engine.executors import check_cluster, current_client
-from daskkm.engine.mapping import per_row
-from daskkm.engine.rows import ShardedRows
-from daskkm.io.files.atomic import PathLike
-from daskkm.io.opening import open_source
+from daskkm.apply.labeler import Labeler
+from daskkm.backends.exact.means import total_cost
+from daskkm.backends.exact.sums import COUNT, SUMS
+from daskkm.engine.executors.interface import NeedsOf
+from daskkm.engine.memory import MemoryLimit, MemoryPlan
+from daskkm.engine.needs import pass_needs
+from daskkm.engine.one_pass import one_pass, per_row
+from daskkm.engine.shards import Shard
 from daskkm.io.source import Source
-from daskkm.model.fitted import Labeler, Model
+from daskkm.model.fitted import Model
 
 
-def predict(model: Model, source: Source) -> Any:
-    return per_row(source, Labeler(model).labels, np.int32)
+def predict(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Any:
+    empty = np.empty(0, np.int32)
+    return per_row(source, Labeler(model).labels, empty, _needs(model, source, empty.itemsize), memory_limit)
 
 
-def transform(model: Model, source: Source) -> Any:
-    return per_row(source, Labeler(model).distances, np.float64, len(model.centers))
+def transform(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Any:
+    empty = np.empty((0, len(model.centers)))
+    needs = _needs(model, source, len(model.centers) * empty.itemsize)
+    return per_row(source, Labeler(model).distances, empty, needs, memory_limit)
 
 
-def inertia(model: Model, source: Source, memory_limit: int | str | None = None) -> float:
-    with ShardedRows.open(source, model.space, len(model.centers), memory_limit) as rows:
-        return float(rows.tally([model.centers])[0].squares.sum()) * model.space.cost_per_square
+def inertia(model: Model, source: Source, memory_limit: MemoryLimit = None) -> float:
+    """A row beyond the fence counts as if it lay on it, so that broken data never scores better."""
+    k = len(model.centers)
+    with one_pass(source, _needs(model, source, 8, k * SUMS * 8), memory_limit) as executor:
+        totals = executor.map_reduce("assign", partial(_costs, Labeler(model), k), operator.add)
+    if totals is None or not totals[:, COUNT].any():
+        raise ValueError("The data has no rows that are free of missing values.")
+    return float(np.sum(list(map(total_cost, totals)))) * model.space.cost_per_square
 
 
-def sample(model: Model, source: Source, size: int, memory_limit: int | str | None = None) -> np.ndarray:
-    """About `size` of the rows that a fit would use. The same rows each time."""
-    with ShardedRows.open(source, model.space, len(model.centers), memory_limit) as rows:
-        return rows.draw(Sampler(model.seed, per_row=min(1.0, size / rows.executor.n_rows))).rows
+def _needs(model: Model, source: Source, result_bytes: int, task_bytes: int = 0) -> NeedsOf:
+    return partial(pass_needs, source, len(model.centers), result_bytes, task_bytes)
 
 
-def check_destination(
-    source: Source, folder: PathLike, keep: Sequence[str], overwrite: bool, fenced: bool
-) -> None:
-    """Refuse now what `write` would refuse later."""
-    from daskkm.apply import labels
-
-    labels.check_destination(open_source(source, keep=keep), folder, overwrite, flag_outliers=fenced)
-
-
-def write(model: Model, source: Source, folder: PathLike, **options: Any) -> int:
-    from daskkm.apply.labels import write_labels
-
-    check_cluster(source)
-    threads = sum(client.nthreads().values()) if (client := current_client()) else None
-    fenced = model.space.fence is not None
-    return write_labels(source, Labeler(model), folder, flag_outliers=fenced, threads=threads, **options)
+def _costs(labeler: Labeler, k: int, shard: Shard, plan: MemoryPlan) -> np.ndarray:
+    totals = np.zeros((k, SUMS), np.int64)
+    for place, block in shard.blocks(plan.block_rows):
+        place.apply(labeler.add_costs, totals, block.rows, block.weights)
+    return totals

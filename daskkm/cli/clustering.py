@@ -45,10 +45,10 @@ def fit(
         n_clusters, init, "auto" if n_init is None else n_init, max_iter, tol,
         metric, scale, missing, outliers, memory_limit, checkpoint, seed,
     )  # fmt: skip
-    from daskkm.apply import predict as labelling
+    from daskkm.apply.labels import check_destination, write_labels
     from daskkm.io.opening import open_source
     from daskkm.model.file import check_model_path, save_model
-    from daskkm.solvers import fit as fitting
+    from daskkm.solvers import fit as solver
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, labels=labels, checkpoint=checkpoint)
@@ -56,16 +56,22 @@ def fit(
     if output:
         check_model_path(output)
     if labels:
-        labelling.check_destination(source, labels, names(keep), overwrite, outliers == "exclude")
+        check_destination(open_source(source, keep=names(keep)), labels, overwrite, outliers == "exclude")
     elif keep:
         raise ValueError("--keep names columns for the label files, so it needs --labels DIR.")
     with job(workers, scheduler, cluster, tol) as watcher:
-        model = fitting.fit(source, settings, watcher).model
+        model = solver.fit(source, settings, watcher).model
         if output:
             save_model(model, output)
         if labels:
             with watcher.counting_tasks("Writing labels"):
-                labelling.write(model, model.match(source, keep=names(keep)), labels, overwrite=overwrite)
+                write_labels(
+                    model,
+                    model.match(source, keep=names(keep)),
+                    labels,
+                    overwrite=overwrite,
+                    memory_limit=memory_limit,
+                )
     if as_json:
         json_output.show_json(json_output.model_json(model))
     else:
@@ -80,6 +86,7 @@ def predict(
     keep: options.Keep = None,
     where: options.Where = None,
     missing: options.MissingLater = None,
+    memory_limit: options.MemoryLimit = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     workers: options.Workers = None,
@@ -87,19 +94,23 @@ def predict(
     cluster: options.Cluster = None,
 ) -> None:
     """Label Parquet data with a saved model."""
-    from daskkm.apply import predict as labelling
+    from daskkm.apply.labels import check_destination, write_labels
     from daskkm.model.file import load_model
     from daskkm.views import json_output
 
     model = load_model(model_file).with_missing(missing)
     source = model.match(read(data, where), keep=names(keep))
-    labelling.check_destination(source, output, (), overwrite, model.space.fence is not None)
+    check_destination(source, output, overwrite, model.space.fence is not None)
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
-        n_rows = labelling.write(model, source, output, overwrite=overwrite)
+        written = write_labels(model, source, output, overwrite=overwrite, memory_limit=memory_limit)
     if as_json:
-        json_output.show_json({"n_rows": n_rows, "labels": output})
+        json_output.show_json(written._asdict() | {"labels": output})
     else:
-        print(printable(f"Wrote {counted(n_rows, 'label')} to {output}"))
+        print(printable(f"Wrote {counted(written.n_rows, 'label')} to {output}"))
+        if written.n_missing:
+            print(f"No cluster for {counted(written.n_missing, 'row')} with a missing value")
+        if written.n_outliers:
+            print(f"Flagged {counted(written.n_outliers, 'row')} beyond the outlier fence")
 
 
 def select_k(

@@ -18,7 +18,7 @@ def inspect(
     cluster: options.Cluster = None,
 ) -> None:
     """Show the rows, columns, types, nulls and ranges of Parquet data."""
-    from daskkm.io.parquet import inspection
+    from daskkm.apply import inspection
     from daskkm.views import json_output, sheets, terminal
 
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Reading"):
@@ -49,6 +49,7 @@ def report(
     cluster: options.Cluster = None,
 ) -> None:
     """Write a model's tables and plots as one HTML page."""
+    from daskkm.apply.preview import preview_with_exemplars
     from daskkm.model.file import load_model
     from daskkm.views.report import check_report_path, write_report
 
@@ -59,5 +60,5 @@ def report(
     check_report_path(output)
     with job(workers, scheduler, cluster) as watcher:
         watcher.phase("Drawing the report")
-        write_report(model, output, source, memory_limit)
+        write_report(model, output, preview_with_exemplars(model, source, memory_limit) if source else None)
     say_written(report=output)

@@ -12,6 +12,7 @@ import yaml
 from dask.utils import parse_bytes, parse_timedelta
 
 Options = dict[str, Any]
+Say = Callable[[str], None]  # reports one line
 
 TYPES = ("local", "slurm", "pbs", "ssh")
 

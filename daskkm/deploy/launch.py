@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from distributed import Client
 
-Say = Callable[[str], None]
+    from daskkm.deploy.config import Say
 
 
 def _say_on_stderr(line: str) -> None:
@@ -21,10 +21,27 @@ def _say_on_stderr(line: str) -> None:
 
 @contextmanager
 def cluster(path: str | PathLike[str], *, say: Say = _say_on_stderr) -> Iterator[Client]:
-    """Start the cluster that a YAML file describes, and yield its client, made current.
+    """Start the cluster that a YAML file describes, for the length of a `with` block.
 
-    The dashboard's link and the wait for workers are reported through `say`, a line at a time.
     The workers are released when the block ends, by an error, SIGINT or SIGTERM too.
+
+    Parameters
+    ----------
+    path : path
+        The config file, with the keys `type`, `options`, `timeout` and `min_workers`.
+    say : callable
+        Given the dashboard's link and the wait for workers, a line at a time. By default they go to
+        standard error.
+
+    Yields
+    ------
+    distributed.Client
+        It is made current, so that every call in the block runs on the cluster.
+
+    Examples
+    --------
+    >>> with daskkm.cluster("cluster_configs/slurm.yaml"):
+    ...     model = daskkm.KMeans(6).fit("/shared/data/")
     """
     from daskkm.deploy.config import read_config
     from daskkm.deploy.lifetime import new_cluster

@@ -14,8 +14,7 @@ from distributed import Client
 from distributed.client import AllExit
 from distributed.comm import get_address_host
 
-from daskkm.deploy.config import ClusterConfig, Wait, wait_from_environment
-from daskkm.deploy.launch import Say
+from daskkm.deploy.config import ClusterConfig, Say, Wait, wait_from_environment
 from daskkm.deploy.scheduler import connect_client
 from daskkm.deploy.signals import exit_on_sigterm, signals_postponed
 

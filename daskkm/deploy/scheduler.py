@@ -9,7 +9,7 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Security
 
-from daskkm.deploy.launch import Say
+from daskkm.deploy.config import Say
 
 _TLS_SETTINGS = "Dask's settings distributed.comm.tls.ca-file, .client.cert and .client.key"
 

@@ -1,15 +1,12 @@
-"""Rows on their way through the engine, and the rule that thins them into a sample."""
+"""A batch is the rows of a block that take part in a fit, with their numbers in the source."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.dense.scans.panels import Panels
 from daskkm.backends.exact.distance import Points
-from daskkm.backends.exact.sampling import Drawn, Rates, draw_rows
-from daskkm.model.space import Space
 
 CONSECUTIVE = np.empty(0, np.int64)
 
@@ -21,7 +18,7 @@ class Batch(NamedTuple):
     first: int = 0
     offsets: np.ndarray = CONSECUTIVE
     ranges: np.ndarray | None = None  # the `column_ranges`, if known
-    borrowed: bool = False  # the rows are the caller's own array, so keeping them costs nothing
+    borrowed: bool = False  # the rows are in memory anyway, so keeping them costs nothing
 
     @classmethod
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -35,6 +32,12 @@ class Batch(NamedTuple):
     @property
     def numbers(self) -> np.ndarray:
         return self.first + (self.offsets if self.offsets.size else np.arange(self.n_rows))
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The numbers of the first row and the last."""
+        low, high = (self.offsets[0], self.offsets[-1]) if self.offsets.size else (0, self.n_rows - 1)
+        return self.first + int(low), self.first + int(high)
 
     @property
     def nbytes(self) -> int:
@@ -65,35 +68,10 @@ def coalesced(batches: Iterable[Batch], block_rows: int) -> Iterator[Batch]:
         yield run[0] if len(run) == 1 else Batch.joined(run)
 
 
-@dataclass(frozen=True, eq=False)
-class Sampler:
-    """Keeps each row by its own chance, and weights it by the inverse, so that sums stay unbiased.
-
-    The chance follows `Odds`, with the distance to the nearest centre of `panels`. A row's fate
-    depends on the seed and its number, never on how the rows are split.
-    """
-
-    seed: int
-    per_row: float = 0.0
-    per_weight: float = 0.0
-    per_cost: float = 0.0
-    panels: Panels | None = None
-
-    def thin(self, batch: Batch, space: Space, squares: np.ndarray | None = None) -> Batch:
-        """`squares` spares the search for the nearest centres, if the caller has made it."""
-        if squares is None:
-            squares = np.empty(0) if self.panels is None else space.nearest(batch.points, self.panels)[1]
-        rates = Rates(float(self.per_row), float(self.per_weight), float(self.per_cost))
-        drawn = Drawn(np.empty(batch.n_rows, np.int64), np.empty(batch.n_rows))
-        count = draw_rows(self.seed, batch.first, batch.offsets, batch.points.weights, squares, rates, drawn)
-        sample = batch if count == batch.n_rows else batch.take(drawn.rows[:count].copy())
-        if self.panels is None and not batch.points.weights.size:
-            return sample  # All rows would get the same weight.
-        boost = _rounded(1 / drawn.chances[:count])  # Short weights keep the exact sums narrow.
-        rows, weights, factors = sample.points
-        return sample._replace(points=Points.of(rows, boost * weights if weights.size else boost, factors))
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To eight significant bits."""
-    return ((values.view(np.int64) + 2**44) & -(2**45)).view(np.float64)
+def in_order(batches: Iterable[Batch]) -> list[Batch]:
+    """By row number. The shards of a Dask graph lie where it was computed, so their rows can interleave."""
+    ordered = sorted((batch for batch in batches if batch.n_rows), key=lambda batch: batch.bounds)
+    if all(a.bounds[1] < b.bounds[0] for a, b in pairwise(ordered)):
+        return ordered
+    whole = Batch.joined(ordered)
+    return [whole.take(whole.offsets.argsort())]

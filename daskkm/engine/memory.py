@@ -1,96 +1,82 @@
-"""The memory plan: from a limit and a shape to threads, block size and room to keep rows."""
+"""The memory plan: from a limit and a job's needs to threads, block size and room to keep rows."""
 
+from bisect import bisect_left
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from dask.utils import format_bytes
+from dask.utils import format_bytes, parse_bytes
 
-from daskkm.backends.dense.scans.panels import count_groups
-from daskkm.backends.exact.sums import SUMS
-
-DRIVER_SAMPLE_VALUES = 2**21  # a sample with more numbers than this stays with the engine
+MemoryLimit = int | str | None
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**18, 2**24
 _BLOCKS_IN_FLIGHT = 4  # decoded columns, the block, a filtered copy, and per-row temporaries
-_LISTED_ROW_BYTES = 56  # a stashed row's shortlist, weight and position
-_STASH_SHARE = 0.3
+_SAMPLE_SHARE = 0.3
 _ALLOCATOR_SHARE = 0.15  # lost to fragmentation, and to freed memory that is not yet returned
 
 
-class Samples(NamedTuple):
-    """The most rows that the driver draws."""
+class Needs(NamedTuple):
+    """What the plan knows of a job. Sizes are in bytes."""
 
-    plain: int = 0
-    stashed: int = 0  # These can go to scratch disk.
-
-
-NO_SAMPLES = Samples()
-
-
-class Shape(NamedTuple):
-    """What the plan needs to know of a job."""
-
+    job: str  # for errors, such as "8 clusters of 3 features"
     n_rows: int
-    n_features: int
-    itemsize: int
-    k: int
+    row_bytes: int  # a row as it is read
+    state_bytes: int  # what is worked out for each row: bounds to keep, or results to pass on
+    row_nanoseconds: int  # roughly, for one pass
+    task_bytes: int = 0  # what each thread holds whatever its rows, such as partial sums
     reader_bytes: int = 0
-    samples: Samples = NO_SAMPLES
+    driver_bytes: int = 0
+    sample_bytes: int = 0  # also on the driver, but free to go to scratch disk
+    block_bytes: int = _LARGEST_BLOCK  # the most that a block gains from
 
-    @property
-    def state_bytes(self) -> int:
-        """Per row: its label and bounds."""
-        return 8 + 4 * count_groups(self.k, self.n_features)
-
-    @property
-    def totals_bytes(self) -> int:
-        """One shard's partial sums, with room for the extra centres that swaps try."""
-        return (self.k + self.k // 4 + 8) * (SUMS + (self.n_features + 16) * (1 + self.itemsize // 2)) * 8
-
-    @property
-    def driver_bytes(self) -> int:
-        """The samples and the k × d arrays that the driver holds."""
-        most = max(DRIVER_SAMPLE_VALUES // self.n_features, 4 * self.k)
-        row_bytes = self.n_features * (2 * self.itemsize + 8) + self.state_bytes + 48
-        listed = min(self.n_rows, self.samples.stashed) * _LISTED_ROW_BYTES
-        return min(self.n_rows, self.samples.plain, most) * row_bytes + listed + 3 * self.totals_bytes
-
-    @property
-    def stash_bytes(self) -> int:
-        return min(self.n_rows, self.samples.stashed) * (self.n_features + 2) * 4
+    def on_a_worker(self) -> "Needs":
+        return self._replace(driver_bytes=0, sample_bytes=0)
 
 
 class MemoryPlan(NamedTuple):
     threads: int
     block_rows: int
-    room: int  # bytes that each thread may keep from one iteration to the next
-    state_bytes: int  # per row kept
-    stash_room: int  # bytes for the driver's stash
+    room: int = 0  # bytes that each thread may keep from one iteration to the next
+    state_bytes: int = 0  # per row kept
+    sample_room: int = 0  # bytes for the driver's sample
+
+    def less(self, n_bytes: int) -> "MemoryPlan":
+        """The plan for a process in which something else takes this much of the room."""
+        return self._replace(room=max(0, self.room - n_bytes // self.threads))
 
 
-def plan_memory(limit: int, threads: int, shape: Shape, *, with_driver: bool, where: str) -> MemoryPlan:
+def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPlan:
     """Share `limit` bytes among as many threads as it can feed. `where` names the limit in errors."""
-    usable = int(limit * (1 - _ALLOCATOR_SHARE)) - shape.driver_bytes * with_driver
-    stash_room = max(1, min(shape.stash_bytes * with_driver, int(usable * _STASH_SHARE)))
-    usable -= stash_room
-    row_bytes = shape.n_features * shape.itemsize + shape.state_bytes + 16
     for count in range(threads, 0, -1):
-        block = min(max(usable // count // 32, _SMALLEST_BLOCK, 16 * row_bytes), _LARGEST_BLOCK)
-        block_rows = max(1, min(block // row_bytes, shape.n_rows))
-        block = block_rows * row_bytes
-        room = usable // count - _BLOCKS_IN_FLIGHT * block - shape.reader_bytes - 3 * shape.totals_bytes
-        if room >= block:
-            return MemoryPlan(count, block_rows, room, shape.state_bytes, stash_room)
-    needed = limit + int((block - room) / (1 - _ALLOCATOR_SHARE) / (1 - _STASH_SHARE * (stash_room > 1)))
+        if plan := _plan(limit, count, needs):
+            return plan
+    megabytes = bisect_left(range(2**40), True, key=lambda size: _plan(size * 10**6, 1, needs) is not None)
+    parts = {"each task's results": needs.task_bytes, "the reader": needs.reader_bytes}
+    parts["the driver's centres and samples"] = needs.driver_bytes
+    shares = ", ".join(f"{what} {format_bytes(size)}" for what, size in parts.items() if size)
     raise ValueError(
-        f"{shape.k:,} clusters of {shape.n_features:,} features need about {format_bytes(needed)}, "
-        f"but {where} allows {format_bytes(max(limit, 0))}. The partial sums take "
-        f"{format_bytes(3 * shape.totals_bytes)}, the reader {format_bytes(shape.reader_bytes)}, and the "
-        f"driver's centres and samples {format_bytes(shape.driver_bytes * with_driver)}. "
-        "Allow more memory, or ask for fewer clusters."
+        f"{needs.job} need {megabytes}MB, but {where} allows {max(limit, 0) / 1e6:.4g}MB"
+        f"{f' ({shares})' if shares else ''}. Allow more memory, or ask for less."
     )
+
+
+def _plan(limit: int, threads: int, needs: Needs) -> MemoryPlan | None:
+    usable = int(limit * (1 - _ALLOCATOR_SHARE)) - needs.driver_bytes
+    sample_room = max(1, min(needs.sample_bytes, int(usable * _SAMPLE_SHARE)))
+    share, row_bytes = (usable - sample_room) // threads, needs.row_bytes + needs.state_bytes + 16
+    block = min(max(share // 32, _SMALLEST_BLOCK, 16 * row_bytes), needs.block_bytes)
+    block_rows = max(1, min(block // row_bytes, needs.n_rows))
+    room = share - _BLOCKS_IN_FLIGHT * block_rows * row_bytes - needs.reader_bytes - needs.task_bytes
+    fits = room >= block_rows * row_bytes
+    return MemoryPlan(threads, block_rows, room, needs.state_bytes, sample_room) if fits else None
+
+
+def limit_in_bytes(memory_limit: int | str) -> int:
+    try:
+        return parse_bytes(memory_limit)
+    except (ValueError, AttributeError, OverflowError):
+        raise ValueError(f'memory_limit must be a size such as "2GB"; got {memory_limit!r}.') from None
 
 
 def available_memory(root: Path = Path("/")) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ class Block(NamedTuple):
 
 
 class Chunk(ABC):
+    holds_rows = False  # whether a block that is a view is of memory that the chunk has anyway
+
     @property
     @abstractmethod
     def n_rows(self) -> int:
@@ -54,6 +57,8 @@ class Chunk(ABC):
 @dataclass(frozen=True, eq=False)
 class ArrayChunk(Chunk):
     """Rows that are already in memory, in any numeric type and layout. Blocks are views where they can be."""
+
+    holds_rows = True
 
     rows: np.ndarray
     dtype: np.dtype
@@ -86,6 +91,11 @@ class ChunkGraph(NamedTuple):
 
 # How a source hands work on many files to the engine: (name, function, items) to a result for each item.
 MapEach = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+def unique_name(prefix: str) -> str:
+    """For a task. A client answers a key that it already holds with the old result, so none is reused."""
+    return f"{prefix}-{os.urandom(16).hex()}"
 
 
 def map_in_turn(name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Dask arrays and dataframes as a Dataset. Each chunk or partition becomes a chunk."""
+"""Dask arrays and dataframes as sources. Each of their chunks or partitions is one chunk."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pyarrow as pa
 from dask import is_dask_collection
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from daskkm.engine.tasks import unique_name
 from daskkm.io import arrays
-from daskkm.io.chunks import ArrayChunk, Chunk, ChunkGraph, MapEach, map_in_turn
+from daskkm.io.chunks import ArrayChunk, Chunk, ChunkGraph, MapEach, map_in_turn, unique_name
 from daskkm.io.columns import arrow
 from daskkm.io.columns.layout import Layout
 from daskkm.io.frames import Columnar, FrameChunk
@@ -28,17 +27,16 @@ _SAMPLE_ROWS = 1024
 
 class DaskArraySource(Source):
     named = False
-    lazy = True
 
-    def __init__(self, source: da.Array, request: Request) -> None:
-        arrays.refuse_sparse(source._meta, "X")
-        arrays.check_shape(source.shape)
+    def __init__(self, data: da.Array, request: Request) -> None:
+        arrays.refuse_sparse(data._meta, "X")
+        arrays.check_shape(data.shape)
         arrays.refuse_names(request)
-        if source.dtype != object:
-            arrays.check_numeric(source.dtype, "X")
-        if np.isnan(source.shape[1]):
-            source = _measured(source)
-        rows, self._weight = source.rechunk({1: -1}), request.weight
+        if data.dtype != object:
+            arrays.check_numeric(data.dtype, "X")
+        if np.isnan(data.shape[1]):
+            data = _measured(data)
+        rows, self._weight = data.rechunk({1: -1}), request.weight
         if not isinstance(self._weight, float | None):
             weights = _weight_array(self._weight)
             if not (np.isnan(rows.shape[0] + weights.shape[0]) and weights.numblocks == rows.numblocks[:1]):
@@ -61,32 +59,35 @@ class DaskArraySource(Source):
 
     def chunks(self, map_each: MapEach = map_in_turn) -> ChunkGraph:
         # Fusing the rows' and the weights' graphs apart would compute what they share twice.
-        chunks = self.data.to_delayed(optimize_graph=not isinstance(self._weight, da.Array)).ravel()
-        lengths = None if self.n_rows is None else self.data.chunks[0]
-        return _chunk_graph(partial(_array_chunk, self.dtype), chunks, self._weight, lengths)
+        parts = self.data.to_delayed(optimize_graph=not isinstance(self._weight, da.Array)).ravel()
+        declared, width = self.data.chunks[0], self.data.shape[1]
+        makers = [partial(_array_chunk, self.dtype, i, (length, width)) for i, length in enumerate(declared)]
+        return _chunk_graph(makers, parts, self._weight, None if self.n_rows is None else declared)
+
+    def underlying(self) -> Source:
+        origin = getattr(self.data.dask.layers.get(self.data.name), "__daskkm_source__", None)
+        return self if origin is None or self.weighted else origin
 
 
 class DaskFrameSource(ColumnSource):
-    lazy = True
-
-    def __init__(self, source: Any, request: Request) -> None:
-        super().__init__(source, request)
-        meta = Columnar(source._meta)
+    def __init__(self, data: Any, request: Request) -> None:
+        super().__init__(data, request)
+        meta = Columnar(data._meta)
         self.named = meta.named
         features = meta.features(request)
         self._weight = request.weight
         if hasattr(self._weight, "divisions"):  # A Dask series joins the frame, so they share one graph.
-            source, self._weight = source.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
-            meta = Columnar(source._meta)
+            data, self._weight = data.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
+            meta = Columnar(data._meta)
         others = [self._weight, *request.keep] if isinstance(self._weight, str) else request.keep
         wanted = list(dict.fromkeys([*features, *others]))
         needs_values = any(_needs_values(meta.column(name)) for name in wanted)
-        self._frame = source[[meta.labels[name] for name in wanted if name in meta.labels]]
+        self._frame = data[[meta.labels[name] for name in wanted if name in meta.labels]]
         sample = Columnar(_first_rows(self._frame) if needs_values else self._frame._meta)
         self.layout = sample.layout(request._replace(weight=self._weight))
         self._lengths = None
         if not isinstance(self._weight, str | float | None):
-            self._lengths = tuple(map(int, self._frame.map_partitions(len).compute()))
+            self._lengths = dask.compute(*map(dask.delayed(len), self._partitions()))
             self._weight = _aligned(_weight_array(self._weight), self._lengths)
 
     @property
@@ -94,12 +95,28 @@ class DaskFrameSource(ColumnSource):
         return None if self._lengths is None else sum(self._lengths)
 
     def chunks(self, map_each: MapEach = map_in_turn) -> ChunkGraph:
-        make = partial(_frame_chunk, self.layout)
-        return _chunk_graph(make, self._frame.to_delayed(), self._weight, self._lengths)
+        parts = self._partitions()
+        return _chunk_graph(
+            [partial(_frame_chunk, self.layout)] * len(parts), parts, self._weight, self._lengths
+        )
+
+    def map_chunks(self, function: Callable[[Chunk], np.ndarray], empty: np.ndarray) -> Any:
+        """On the frame itself, not on a selection: Dask would shuffle that apart, into another order."""
+        meta = _indexed(empty, self.data._meta)
+        return self.data.map_partitions(partial(_map_partition, function, self.layout), meta=meta)
+
+    def _partitions(self) -> list[Delayed]:
+        """Dask's full optimisation fuses partitions, which then outgrow memory and lose their numbers."""
+        simplified = self._frame.simplify()  # It leaves unused columns unread.
+        frame = simplified if simplified.npartitions == self._frame.npartitions else self._frame
+        return frame.to_delayed(optimize_graph=False)
 
 
 def _chunk_graph(
-    make: Callable[[Any, Any], Chunk], parts: Sequence[Delayed], weight: Any, lengths: Sequence[int] | None
+    makers: Sequence[Callable[[Any, Any], Chunk]],
+    parts: Sequence[Delayed],
+    weight: Any,
+    lengths: Sequence[int] | None,
 ) -> ChunkGraph:
     graph = dict(parts[0].dask)  # The parts of a collection share one graph.
     weights = [weight] * len(parts)
@@ -107,23 +124,40 @@ def _chunk_graph(
         graph |= dict(weight.dask)
         weights = [TaskRef((weight.name, i)) for i in range(len(parts))]
     name = unique_name("rows")
-    tasks = [Task((name, i), make, TaskRef(part.key), weights[i]) for i, part in enumerate(parts)]
+    tasks = [Task((name, i), makers[i], TaskRef(part.key), weights[i]) for i, part in enumerate(parts)]
     return ChunkGraph(graph | {task.key: task for task in tasks}, [task.ref() for task in tasks], lengths)
 
 
-def delayed_chunks(source: ChunkGraph) -> list[Delayed]:
-    name = source.chunks[0].key[0]
-    graph = HighLevelGraph.from_collections(name, source.graph)
-    return [Delayed(chunk.key, graph, layer=name) for chunk in source.chunks]
-
-
-def _array_chunk(dtype: np.dtype, chunk: Any, weight: Any) -> Chunk:
+def _array_chunk(dtype: np.dtype, number: int, declared: tuple[float, int], chunk: Any, weight: Any) -> Chunk:
     rows = arrays.numeric_array(chunk, "X")
+    if rows.shape != (len(rows) if rows.ndim and np.isnan(declared[0]) else declared[0], declared[1]):
+        raise ValueError(
+            f"Chunk {number} of the Dask array has shape {rows.shape}, but the array declares {declared}. "
+            "If it comes from map_blocks or from_delayed, give that the true chunks or shape."
+        )
+    if arrays.float_type(rows.dtype).itemsize > dtype.itemsize:
+        raise ValueError(
+            f"Chunk {number} of the Dask array holds {rows.dtype}, which the dtype that the array declares "
+            "would round. If it comes from map_blocks or from_delayed, give that the true dtype."
+        )
     return ArrayChunk(rows, dtype, None if weight is None else arrays.row_weights(weight, len(rows)))
 
 
 def _frame_chunk(layout: Layout, partition: Any, weight: Any) -> Chunk:
     return FrameChunk.of(partition, layout, weight)
+
+
+def _map_partition(function: Callable[[Chunk], np.ndarray], layout: Layout, partition: Any) -> Any:
+    return _indexed(function(FrameChunk.of(partition, layout)), partition)
+
+
+def _indexed(values: np.ndarray, partition: Any) -> Any:
+    """Labels as a series, or distances as a frame with the names of `get_feature_names_out`."""
+    import pandas as pd
+
+    if values.ndim == 1:
+        return pd.Series(values, partition.index, name="cluster", copy=False)
+    return pd.DataFrame(values, partition.index, [f"kmeans{j}" for j in range(values.shape[1])], copy=False)
 
 
 def _weight_array(weight: Any) -> da.Array:

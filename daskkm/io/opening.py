@@ -1,4 +1,4 @@
-"""The one way from any input to a Dataset."""
+"""The one way from any input to a source."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from typing import Any
 from daskkm.io.arrays import ArraySource
 from daskkm.io.source import Request, Source
 
+# Classes are told by name, since their libraries are not dependencies.
 _FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+_STORED_ARRAYS = {("zarr", "Array"), ("h5py", "Dataset"), ("netCDF4", "Variable"), ("xarray", "Variable")}
 
 
 def open_source(
     X: Any, *, weight: Any = None, features: Sequence[str] | None = None, keep: Sequence[str] = ()
 ) -> Source:
-    """A Dataset of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a table or an array.
+    """The source of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a table or an array.
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
     `features` are a model's feature names, by which input with named columns is matched.
@@ -27,21 +29,24 @@ def open_source(
         None if features is None else list(features),
         (keep,) if isinstance(keep, str) else tuple(keep),
     )
-    dataset = _convert(X, request)
-    _ = dataset.n_features  # Parquet settles its columns on first use, and a refusal belongs here.
-    return dataset
+    source = _convert(X, request)
+    _ = source.n_features  # Parquet settles its columns on first use, and a refusal belongs here.
+    return source
 
 
 def _convert(X: Any, request: Request) -> Source:
     # Each kind of input imports its own module, so that an array does not wait for Parquet or dask.array.
     if isinstance(X, Source):
         return X.select(request)
+    if hasattr(type(X), "__daskkm_source__"):
+        return _convert(X.__daskkm_source__, request)
     if _is_path(X) or (isinstance(X, list | tuple) and X and all(map(_is_path, X))):
         from daskkm.io.parquet.source import open_parquet
 
         return open_parquet(X).select(request)
-    # Classes are told by name, since pandas and Polars are not dependencies.
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(X).__mro__}
+    if ("xarray", "DataArray") in kinds:
+        return _convert(X.variable if X.chunks is None else X.data, request)
     if kinds & {("dask", "Array"), ("dask", "DataFrame")}:
         from daskkm.io.dask_collections import DaskArraySource, DaskFrameSource
 
@@ -50,6 +55,10 @@ def _convert(X: Any, request: Request) -> Source:
         from daskkm.io.frames import FrameSource
 
         return FrameSource(X, request)
+    if kinds & _STORED_ARRAYS or (("numpy", "memmap") in kinds and X._mmap is not None):
+        from daskkm.io.stored_arrays import StoredArraySource
+
+        return StoredArraySource(X, request)
     if ("dask", "Series") in kinds:
         raise ValueError("Expected rows of features, got a 1-D series. Reshape your data: X.to_frame().")
     if ("polars", "LazyFrame") in kinds:

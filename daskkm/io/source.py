@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from daskkm.engine.tasks import Run, block_rows, fill_rows, row_tasks
-from daskkm.io.chunks import ChunkGraph, MapEach, map_in_turn
+from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns.features import listing
 
 if TYPE_CHECKING:
-    import dask.array as da
     import pyarrow as pa
 
     from daskkm.io.columns.layout import Layout
     from daskkm.io.files.listing import Listing
-
-_CHUNK_BYTES = 2**27
 
 
 class Request(NamedTuple):
@@ -36,8 +30,7 @@ class Source(ABC):
     """Rows of numbers with feature names, to be read chunk by chunk."""
 
     named = True  # whether the feature names come from the data
-    in_memory = False
-    lazy = False  # a Dask collection
+    in_memory = False  # whether only the driver can read the rows
 
     def __init__(self, data: Any, request: Request) -> None:
         self.data = data
@@ -113,32 +106,13 @@ class Source(ABC):
         features = self.request.features if request.features is None else request.features
         return type(self)(self.data, Request(weight, features, request.keep or self.request.keep))
 
-    def to_dask_array(self) -> da.Array:
-        """The features as a lazy matrix, with NaN for null."""
-        return self.map_rows(np.asarray, self.dtype, self.n_features, name="read")
+    def underlying(self) -> Source:
+        """The source that a fit should read for these rows, if this one only wraps it."""
+        return self
 
-    def map_rows(
-        self,
-        function: Callable[[np.ndarray], np.ndarray],
-        dtype: DTypeLike,
-        width: int | None = None,
-        name: str = "label",
-    ) -> da.Array:
-        """`function(rows)` of every block as one lazy array: a value for each row, or `width` of them."""
-        import dask.array as da
-
-        row_shape = () if width is None else (width,)
-        empty = np.empty((0, *row_shape), dtype)
-        tasks = row_tasks(
-            self.chunks(),
-            partial(_map_run, function, empty, block_rows(max(self.n_features, width or 1))),
-            name,
-            self.n_features,
-            max_rows=max(1, _CHUNK_BYTES // (empty.itemsize * (width or 1))),
-            suffix=(0,) * len(row_shape),
-        )
-        lengths = tuple(tasks.lengths or [np.nan] * len(tasks.keys))
-        return da.Array(tasks.graph, tasks.name, (lengths, *((size,) for size in row_shape)), meta=empty)
+    def map_chunks(self, function: Callable[[Chunk], np.ndarray], empty: np.ndarray) -> Any:
+        """A result for each row in the input's own lazy form, if it has one. `empty` is that of no rows."""
+        return None
 
     def __repr__(self) -> str:
         facts = ["rows not counted yet" if self.n_rows is None else f"{self.n_rows:,} rows"]
@@ -150,23 +124,9 @@ class Source(ABC):
             facts.append("no features chosen")
         return f"<Dataset: {'; '.join(facts + ['weighted'] * self.weighted)}>"
 
-    def _repr_html_(self) -> str:
-        from daskkm.views import html, sheets
-
-        return html.card(sheets.dataset_sheet(self))
-
 
 def positional_names(n_features: int) -> list[str]:
     return [f"x{i}" for i in range(n_features)]
-
-
-def _map_run(
-    function: Callable[[np.ndarray], np.ndarray], empty: np.ndarray, n_rows: int, run: Run
-) -> np.ndarray:
-    total = sum(span.end(chunk) - span.start for span, chunk in run)
-    result = np.empty((total, *empty.shape[1:]), empty.dtype)
-    fill_rows(result, function, n_rows, run)
-    return result
 
 
 class ColumnSource(Source):

@@ -1,4 +1,4 @@
-"""The fitted result, and what it does with new rows."""
+"""The fitted result."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -56,50 +56,13 @@ class Model:
         space = replace(self.space, missing=Settings(missing=str(missing)).missing)
         return replace(self, space=space, settings=self.settings | {"missing": missing})
 
-    def match(self, source: Any, *, weight: Any = None, keep: Any = ()) -> Source:
+    def match(self, X: Any, *, weight: Any = None, keep: Any = ()) -> Source:
         """New input with this model's features: by name if both sides have names, else by position."""
         keep = [keep] if isinstance(keep, str) else list(keep or ())
-        source = open_source(
-            source, weight=weight, features=self.feature_names if self.named else None, keep=keep
-        )
+        source = open_source(X, weight=weight, features=self.feature_names if self.named else None, keep=keep)
         if source.n_features != len(self.feature_names):
             raise ValueError(
                 f"X has {source.n_features} features, "
                 f"but KMeans is expecting {len(self.feature_names)} features as input."
             )
         return source
-
-
-class Labeler:
-    """Functions of one block of rows. It holds its own centres, and is small enough to send to workers."""
-
-    def __init__(self, model: Model) -> None:
-        self._space, self._centers = model.space, model.centers.copy()
-        self._panels = self._space.pack(self._centers)
-
-    def labels(self, rows: np.ndarray) -> np.ndarray:
-        points, usable, _ = self._space.admit(rows)
-        return _spread(self._space.labels(points, self._panels).view(np.int32), usable, -1)
-
-    def distances(self, rows: np.ndarray) -> np.ndarray:
-        points, usable, _ = self._space.admit(rows)
-        return _spread(self._space.distances(points, self._centers), usable, np.nan)
-
-    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Each row's cluster, its distance to that centre and, given a fence, whether it is outside."""
-        points, usable, _ = self._space.admit(rows)
-        labels, squares = self._space.nearest(points, self._panels)
-        outliers = (
-            None if self._space.fence is None else _spread(self._space.outside(points.rows), usable, False)
-        )
-        distances = _spread(self._space.to_distances(squares), usable, np.nan)
-        return _spread(labels.view(np.int32), usable, -1), distances, outliers
-
-
-def _spread(values: np.ndarray, usable: np.ndarray | None, fill: float) -> np.ndarray:
-    """Put the values of the usable rows back in their places."""
-    if usable is None:
-        return values
-    result = np.full((len(usable), *values.shape[1:]), fill, values.dtype)
-    result[usable] = values
-    return result

@@ -1,26 +1,21 @@
 """The space that rows are clustered in: which rows count, and how distance is measured."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.dense.scans.coarse import with_coarse
-from daskkm.backends.dense.scans.nearest import nearest
-from daskkm.backends.dense.scans.panels import Panels, Quantizer, pack
-from daskkm.backends.exact.distance import Points, distances_to_all, distances_to_own, padded
+from daskkm.backends.dense.backend import DenseBackend
+from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.statistics import column_ranges, inverse_lengths
+from daskkm.backends.interface import Backend
+from daskkm.backends.numpy import Metric, NumpyBackend
 from daskkm.io.chunks import BadRow
-
-Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 # Sums of weighted squares must stay within float64.
 LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
-
-_METRIC_VALUES = 2**18  # the largest matrix asked of a user's metric
 
 
 class Admitted(NamedTuple):
@@ -42,6 +37,12 @@ class Space:
     def scales(self) -> np.ndarray:
         """What a difference in each column is multiplied by."""
         return np.ones(len(self.feature_names)) if self.deviations is None else 1 / self.deviations
+
+    @property
+    def backend(self) -> Backend:
+        if callable(self.metric):
+            return NumpyBackend(self.scales, self.metric, self.coordinates)
+        return DenseBackend(self.scales)
 
     @property
     def cosine(self) -> bool:
@@ -79,6 +80,12 @@ class Space:
         flags[np.flatnonzero((rows < self.fence[0]) | (rows > self.fence[1])) // rows.shape[1]] = True
         return flags
 
+    def onto_fence(self, rows: np.ndarray) -> np.ndarray:
+        """With each value that lies beyond the fence moved onto it. Missing values stay."""
+        if self.fence is None or not self.outside(rows).any():
+            return rows
+        return np.where(np.isfinite(rows), np.clip(rows, *self.fence), rows)
+
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """Rows as float64 points of the space: z-scores, unit vectors, or as they are."""
         if self.means is not None:
@@ -94,46 +101,9 @@ class Space:
             centers *= np.nan_to_num(factors, posinf=0.0)[:, None]
         return centers
 
-    def squared_moves(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """The square of each centre's move."""
-        if callable(self.metric):
-            pairs = zip(old[:, None], new[:, None], strict=True)
-            return np.array([self._ask_metric(a, b)[0, 0] ** 2 if (a != b).any() else 0.0 for a, b in pairs])
-        return own_squares(
-            Points.of(new), np.arange(len(new), dtype=np.uint32), padded(old), padded(self.scales)
-        )
-
-    def pack(
-        self,
-        centers: np.ndarray,
-        order: np.ndarray | None = None,
-        ranks: np.ndarray | None = None,
-        quantizer: Quantizer | None = None,
-    ) -> Panels:
-        return with_coarse(pack(centers, self.scales, order, ranks, quantizer))
-
-    def labels(self, points: Points, panels: Panels) -> np.ndarray:
-        return self.nearest(points, panels)[0] if callable(self.metric) else nearest(points, panels)
-
-    def nearest(self, points: Points, panels: Panels) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's label, and the square of its distance to that centre."""
-        if not callable(self.metric):
-            labels = nearest(points, panels)
-            return labels, own_squares(points, labels, panels.centers, panels.scales)
-        centers = panels.centers[:, : len(self.scales)]
-        labels, squares = np.empty(len(points.rows), np.uint32), np.empty(len(points.rows))
-        step, by_rank = max(1, _METRIC_VALUES // len(centers)), panels.ranks.argsort()
-        for start in range(0, len(labels), step):
-            span = slice(start, start + step)
-            matrix = self._ask_metric(points.rows[span], centers)
-            labels[span], squares[span] = by_rank[matrix[:, by_rank].argmin(axis=1)], matrix.min(axis=1) ** 2
-        return labels, squares
-
     def distances(self, points: Points, centers: np.ndarray) -> np.ndarray:
         """From each row to every centre."""
-        if callable(self.metric):
-            return self._ask_metric(points.rows, centers)
-        return self.to_distances(distances_to_all(points, centers, self.scales))
+        return self.to_distances(self.backend.squared_distances(points, centers))
 
     def to_distances(self, squares: np.ndarray) -> np.ndarray:
         """Turn squares into the distances that users see, in place."""
@@ -142,18 +112,6 @@ class Space:
             if self.cosine
             else np.sqrt(squares, out=squares)
         )
-
-    def _ask_metric(self, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        assert callable(self.metric)
-        matrix = np.asarray(self.metric(self.coordinates(rows), self.coordinates(centers)), np.float64)
-        if matrix.shape != (len(rows), len(centers)):
-            raise ValueError(
-                f"metric(rows, centers) must return one distance for each pair, shape "
-                f"{(len(rows), len(centers))}, but it returned shape {matrix.shape}."
-            )
-        if not np.isfinite(matrix).all():
-            raise ValueError("metric(rows, centers) returned a NaN or infinite distance.")
-        return matrix
 
     def _finite_rows(self, rows: np.ndarray) -> np.ndarray:
         finite = np.isfinite(rows)
@@ -168,10 +126,3 @@ class Space:
     def _refuse_missing(self, row: int, problem: str) -> None:
         if self.missing == "error":
             raise BadRow(row, problem, 'To leave such rows out, set missing="drop" (--missing drop).')
-
-
-def own_squares(points: Points, labels: np.ndarray, centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Each row's squared distance to the centre that its label names. `centers` and `scales` are padded."""
-    squares = np.empty(len(points.rows))
-    distances_to_own(points, labels, centers, scales, squares)
-    return squares

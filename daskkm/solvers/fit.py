@@ -1,7 +1,6 @@
 """A whole fit: prepare the rows, find a start, run Lloyd's algorithm, and keep the best of the restarts."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,41 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskkm.engine.memory import Samples
+from daskkm.engine.needs import Samples
 from daskkm.engine.rows import ShardedRows
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model, Step
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.events import Event, Observer
 from daskkm.solvers.lloyd import ROUNDING_SQUARED, Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
-from daskkm.solvers.starts import plain as starts
+from daskkm.solvers.starts import plain
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.search import search
-
-
-class Event(NamedTuple):
-    """The state after one iteration over all rows."""
-
-    iteration: int  # from 1, in each restart
-    centers: np.ndarray  # in original units
-    inertia: float  # at these centres
-    shift: float  # how far they moved, as `tol` measures it
-    restart: int  # from 0
-
-
-class Observer:
-    """Told how a job goes. This one listens in silence."""
-
-    def phase(self, text: str) -> None:
-        """A new part of the job begins."""
-
-    def iteration(self, event: Event) -> None:
-        pass
-
-    def warn(self, text: str) -> None:
-        warnings.warn(text, stacklevel=2)
 
 
 class Fitted(NamedTuple):
@@ -89,7 +66,7 @@ class Fitter(NamedTuple):
         seed = _seed(settings.random_state, checkpoint)
         checkpoint.require_same(**settings.described(), random_state=seed, features=space.feature_names)
         if settings.start_is_given and not callable(settings.init):
-            start = starts.given(settings.init, settings.n_clusters, space)
+            start = plain.given(settings.init, settings.n_clusters, space)
             checkpoint.require_same(
                 **{
                     "the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]
@@ -107,7 +84,7 @@ class Fitter(NamedTuple):
             effort = Effort(settings.n_clusters, source.n_features, source.n_rows or 2**40, settings.tol)
             on_driver = Samples(
                 4 * sample_size(2**40) + profile_size(settings, source.n_features),
-                effort.most_stashed * settings.searches,
+                effort.most_staged * settings.searches,
             )
             with ShardedRows.open(
                 source, space, settings.n_clusters, settings.memory_limit, on_driver
@@ -178,14 +155,14 @@ class Fitter(NamedTuple):
         generator = np.random.default_rng([self.seed, restart])
         if callable(init):
             random_state = np.random.RandomState(generator.integers(2**32))
-            return starts.given(init(self.prepared.sample.rows.copy(), k, random_state), k, rows.space)
+            return plain.given(init(self.prepared.sample.rows.copy(), k, random_state), k, rows.space)
         if self.settings.start_is_given:
-            return starts.given(init, k, rows.space)
+            return plain.given(init, k, rows.space)
         if init == "diagonal":
-            return starts.diagonal(rows.statistics, k, rows.space)
+            return plain.diagonal(rows.statistics, k, rows.space)
         if self.settings.searches:
             return search(self.prepared, self.effort(k), generator, self.checkpoint)
-        choose = starts.random_rows if init == "random" else starts.kmeans_plus_plus
+        choose = plain.random_rows if init == "random" else plain.kmeans_plus_plus
         return choose(self.prepared.sample, k, rows.space, generator)
 
 
@@ -194,7 +171,7 @@ def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
     init = settings.described()["init"]
     if init == "auto":
         return Effort(settings.n_clusters, n_features, n_rows, settings.tol).driver_sample
-    return 0 if init in ("array", "diagonal") else starts.plain_sample_size(settings.n_clusters, n_features)
+    return 0 if init in ("array", "diagonal") else plain.plain_sample_size(settings.n_clusters, n_features)
 
 
 def _seed(random_state: Any, checkpoint: Checkpoint) -> int:

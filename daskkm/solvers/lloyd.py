@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.dense.scans.panels import Quantizer, arrange
 from daskkm.backends.exact.means import ClusterSums
+from daskkm.backends.interface import Packed
 from daskkm.engine.rows import ShardedRows
 from daskkm.solvers.checkpoint import Checkpoint
 
@@ -45,12 +45,12 @@ def lloyd(
     spare_last_move: bool = False,
     on_iteration: Callable[[Solution], None] | None = None,
 ) -> Solution:
-    assign = _Assigner(rows, start, largest_first)
+    assign = _Assigner(rows, largest_first)
     now = checkpoint.recall(Solution) or checkpoint.note(assign(start))
     while not now.converged and len(now.history) < max_iter:
         centers = rows.space.as_centers(now.means)
         relocated = _relocate_empty(rows, centers, now)
-        shift = _shift(rows.space.squared_moves(now.centers, centers), now)
+        shift = _shift(rows.space.backend.squared_moves(now.centers, centers), now)
         converged = shift <= tol and not relocated
         if not (converged and spare_last_move):
             now = assign(centers, now)
@@ -100,10 +100,9 @@ def distinct(rows: np.ndarray) -> np.ndarray:
 class _Assigner:
     """The assignment step, with what it carries from one iteration to the next."""
 
-    def __init__(self, rows: ShardedRows, start: np.ndarray, largest_first: bool) -> None:
+    def __init__(self, rows: ShardedRows, largest_first: bool) -> None:
         self._rows, self._largest_first = rows, largest_first
-        self._order = arrange(start, rows.space.scales)
-        self._quantizer: Quantizer | None = None
+        self._packed: Packed | None = None
 
     def ranks(self, before: Solution) -> np.ndarray:
         return np.lexsort((before.ranks, -before.weights)).argsort() if self._largest_first else before.ranks
@@ -112,15 +111,14 @@ class _Assigner:
         anchors, ranks = (
             (before.anchors, self.ranks(before)) if before else (centers, np.arange(len(centers)))
         )
-        self._quantizer = Quantizer.around(centers, self._rows.space.scales, self._quantizer)
-        panels = self._rows.space.pack(centers, self._order, ranks, self._quantizer)
-        clusters = self._rows.clusters(panels, anchors)
-        if _has_cancelled(clusters):
+        self._packed = self._rows.space.backend.pack_moving(centers, ranks, self._packed)
+        sums = self._rows.assign(centers, self._packed, anchors)
+        if _has_cancelled(sums):
             anchors = centers
-            clusters = self._rows.clusters(panels, anchors)
+            sums = self._rows.assign(centers, self._packed, anchors)
         history, converged = (before.history, before.converged) if before else (np.empty((0, 2)), False)
-        return Solution(centers, anchors, ranks, history, converged, *clusters[:4])
+        return Solution(centers, anchors, ranks, history, converged, *sums[:4])
 
 
-def _has_cancelled(clusters: ClusterSums) -> bool:
-    return bool(((clusters.costs > _MOST_CANCELLATION * clusters.inertia) & (clusters.sizes > 1)).any())
+def _has_cancelled(sums: ClusterSums) -> bool:
+    return bool(((sums.costs > _MOST_CANCELLATION * sums.inertia) & (sums.sizes > 1)).any())

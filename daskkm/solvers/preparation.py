@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.dense.scans.panels import Panels
 from daskkm.backends.exact.distance import Points
-from daskkm.engine.batches import Batch, Sampler
-from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
+from daskkm.backends.interface import Packed
+from daskkm.engine.batches import Batch
 from daskkm.engine.rows import ShardedRows
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
 from daskkm.engine.statistics import Statistics
 from daskkm.model.settings import Settings
 from daskkm.solvers.checkpoint import Checkpoint
@@ -153,11 +153,11 @@ def fair_sampler(statistics: Statistics, seed: int, size: int) -> Sampler:
 
 
 def importance_sampler(
-    statistics: Statistics, seed: int, size: int, panels: Panels, mean_cost: float
+    statistics: Statistics, seed: int, size: int, packed: Packed, mean_cost: float
 ) -> Sampler:
     """Half of the draws go by squared distance to the nearest centre, and the rest mostly by weight."""
     per_weight, per_row = size / 2 / statistics.total_weight, size / 8 / statistics.n_weighty
-    return Sampler(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), panels)
+    return Sampler(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), packed)
 
 
 def _fence(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dask.callbacks import Callback
 
-from daskkm.solvers.fit import Event, Observer
+from daskkm.solvers.events import Event, Observer
 from daskkm.views.bars import Status, available_canvas, live
 from daskkm.views.text import printable
 

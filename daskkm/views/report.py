@@ -6,16 +6,12 @@ from html import escape
 from pathlib import Path
 
 from daskkm import __version__
-from daskkm.apply.exemplars import find_exemplars
+from daskkm.apply.preview import MOST_LISTED_CLUSTERS, Preview
 from daskkm.io.files.atomic import PathLike, check_replaceable, replacing
-from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.views import html
 from daskkm.views.plots.draw import as_svg, draw_model
 from daskkm.views.sheets import exemplar_sheet, model_sheet
-
-_MOST_CLUSTERS = 5000
-_EXEMPLARS = 3  # for each cluster, unless there are very many
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -46,18 +42,16 @@ def _is_report(path: Path) -> bool:
         return _POLICY.encode() in file.read(1024)
 
 
-def write_report(
-    model: Model, path: PathLike, source: Source | None = None, memory_limit: int | str | None = None
-) -> None:
+def write_report(model: Model, path: PathLike, shown: Preview | None = None) -> None:
     check_report_path(path)
-    k, n_features = model.centers.shape
+    n_features = len(model.feature_names)
 
     def figure(kind: str, width: float, height: float) -> str:
-        svg = as_svg(partial(draw_model, model, kind, source, memory_limit), (width, height))
+        svg = as_svg(partial(draw_model, model, kind, shown), (width, height))
         image = f'<img alt="Plot of the {kind}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
         return f'<section class="{"half" if width < 10 else "whole"}">{image}</section>'
 
-    overview = model_sheet(model, _MOST_CLUSTERS)
+    overview = model_sheet(model, MOST_LISTED_CLUSTERS)
     sections = [
         f"<section>{html.section(overview._replace(caption=f'{overview.caption} {_LEGEND}'))}</section>",
         figure("clusters", 10.5, 5.8 if n_features > 1 else 3.4),
@@ -65,9 +59,8 @@ def write_report(
         figure("sizes", 5, 3.2),
         figure("convergence", 5, 3.2),
     ]
-    if source is not None and k <= _MOST_CLUSTERS:
-        found = find_exemplars(model, source, _EXEMPLARS if k <= 50 else 1)
-        sections.append(f"<section>{html.section(exemplar_sheet(model, found))}</section>")
+    if shown and shown.exemplars:
+        sections.append(f"<section>{html.section(exemplar_sheet(model, shown.exemplars))}</section>")
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items())
     page = f"""<!doctype html>
 <html lang="en">

@@ -96,7 +96,6 @@ def test_pickle_of_a_fit_in_memory_keeps_labels_but_no_rows():
         (lambda model, rows: model.plot("sizes"), "kind='sizes'"),
         (lambda model, rows: model.report("report.html", keep=["id"]), "needs X"),
         (lambda model, rows: model.set_params(checkpoint=True).fit(rows), "path of a file"),
-        (lambda model, rows: daskkm.select_k(rows, n_clusters=3), "as ks"),
     ],
 )
 def test_an_argument_is_never_ignored_or_misread(call, message, tmp_path, monkeypatch):

@@ -5,15 +5,19 @@ import sys
 import threading
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import first_feature, label_by_first_feature, write
+from helpers import model_at, write
 
-from daskkm.apply.labels import check_destination, write_labels
+from daskkm import KMeans
+from daskkm.apply.labeler import Labeler
+from daskkm.apply.labels import check_destination
+from daskkm.engine.executors.threads import Threads
 from daskkm.io.opening import open_source
 from daskkm.io.parquet.source import open_parquet
 
@@ -26,7 +30,7 @@ def data(tmp_path):
 
 
 def label(source, folder, **options):
-    return write_labels(open_source(source), label_by_first_feature, folder, **options)
+    return model_at(0).write_labels(source, folder, **options)
 
 
 def contents(folder):
@@ -37,13 +41,14 @@ def test_columns_and_sources(tmp_path):
     first = write(tmp_path / "in" / "k=1" / "a.parquet", {"id": [1, 2, 3], "x": [4.0, 0.0, None]})
     second = write(tmp_path / "in" / "k=2" / "a.parquet", {"x": [101], "id": [4.5]})
     dataset = open_source(open_parquet(tmp_path / "in", ["x"], filters="id != 2"), keep=["id", "k"])
-    assert write_labels(dataset, label_by_first_feature, tmp_path / "out", flag_outliers=True) == 3
+    model = KMeans(2, init=[[0], [10]], missing="drop", outliers="exclude").fit([[0], [10]])
+    assert model.write_labels(dataset, tmp_path / "out") == 3
     labels = pq.read_table(tmp_path / "out")
     assert labels.to_pydict() == {
         "id": [1.0, 3.0, 4.5],
         "k": [1, 1, 2],
-        "cluster": [1, None, 2],
-        "distance": [4.0, None, 101.0],
+        "cluster": [0, None, 1],
+        "distance": [4.0, None, 91.0],
         "outlier": [False, False, True],
         "source_file": [str(first), str(first), str(second)],
         "source_row": [0, 2, 0],
@@ -74,16 +79,12 @@ def test_many_parts_read_back_in_order_and_overwriting_leaves_none_stale(tmp_pat
     assert sorted(os.listdir(tmp_path)) == ["data", "out"]
 
 
-def test_one_large_row_group_is_shared_by_the_threads(tmp_path):
+def test_one_large_row_group_is_shared_by_the_threads(tmp_path, monkeypatch):
     path = write(tmp_path / "a.parquet", {"x": np.zeros(2**20)})
-    both_at_work = threading.Barrier(2, timeout=20)
-
-    def labeler(rows):
-        both_at_work.wait()
-        return label_by_first_feature(rows)
-
+    both_at_work, one_block = threading.Barrier(2, timeout=20), Labeler.label
+    monkeypatch.setattr(Labeler, "label", lambda *arguments: (both_at_work.wait(), one_block(*arguments))[1])
     with dask.config.set(num_workers=2):
-        write_labels(open_source(path), labeler, tmp_path / "out")
+        label(path, tmp_path / "out")
     assert np.array_equal(pq.read_table(tmp_path / "out")["source_row"], np.arange(2**20))
 
 
@@ -118,20 +119,16 @@ def test_a_failure_leaves_the_earlier_labels(tmp_path, data):
     label(data, tmp_path / "out")
     write(data / "part.12.parquet", {"x": [1.0, None]})
     before = contents(tmp_path)
-
-    def labeler(rows):
-        return label_by_first_feature(first_feature(rows)[:, None])
-
-    with pytest.raises(ValueError, match=r"row 1 of .*part.12.parquet, a value is missing"):
-        write_labels(open_source(data), labeler, tmp_path / "out", overwrite=True)
+    with pytest.raises(ValueError, match=r"row 1 of .*part.12.parquet, column 'x0' is null"):
+        label(data, tmp_path / "out", overwrite=True)
     assert contents(tmp_path) == before
 
 
 def test_a_killed_run_leaves_no_output_and_the_next_cleans_up(tmp_path, data):
     script = (
-        "import signal, sys, daskkm, daskkm.apply.labels as labels\n"
-        "die = lambda rows: signal.raise_signal(signal.SIGKILL)\n"
-        "labels.write_labels(daskkm.read_parquet(sys.argv[1]), die, sys.argv[2])"
+        "import signal, sys, daskkm, daskkm.apply.labeler as labeler\n"
+        "labeler.Labeler.label = lambda *_: signal.raise_signal(signal.SIGKILL)\n"
+        "daskkm.KMeans(1).fit([[0]]).write_labels(sys.argv[1], sys.argv[2])"
     )
     assert subprocess.call([sys.executable, "-c", script, data, tmp_path / "out"]) == -signal.SIGKILL
     assert not (tmp_path / "out").exists()
@@ -139,20 +136,17 @@ def test_a_killed_run_leaves_no_output_and_the_next_cleans_up(tmp_path, data):
     assert sorted(os.listdir(tmp_path)) == ["data", "out"]
 
 
-def test_tasks_may_run_twice(tmp_path, data):
-    def twice(graph, keys, **options):
-        dask.get(graph, keys)
-        return dask.get(graph, keys)
-
-    with dask.config.set(scheduler=twice):
-        label(data, tmp_path / "out")
+def test_tasks_may_run_twice(tmp_path, data, monkeypatch):
+    compute = Threads.compute
+    monkeypatch.setattr(Threads, "compute", lambda *arguments: [compute(*arguments) for _ in range(2)][1])
+    label(data, tmp_path / "out")
     assert len(pq.read_table(tmp_path / "out")) == 24
 
 
 def test_workers_read_filter_and_write(tmp_path, data, client):
-    def labeler(rows):
-        return np.zeros(len(rows), np.int32), np.full(len(rows), float(os.getpid())), None
-
-    for source in (open_parquet(data, filters="x != 3"), np.ones((23, 1))):
-        assert write_labels(open_source(source), labeler, tmp_path / "out", overwrite=True) == 23
-        assert os.getpid() not in pq.read_table(tmp_path / "out")["distance"].to_pylist()
+    model = model_at(0, metric=lambda rows, centers: np.full((len(rows), 1), os.getpid()))
+    for source in (open_parquet(data, filters="x != 3"), da.ones((23, 1), chunks=5)):
+        assert model.write_labels(source, tmp_path / "out", overwrite=True) == 23
+        assert set(pq.read_table(tmp_path / "out")["distance"].to_pylist()) <= set(
+            client.run(os.getpid).values()
+        )

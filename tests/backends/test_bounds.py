@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from daskkm.backends.dense.scans.bounds import Drift, Moves
+from daskkm.backends.dense.scans.bounds import Drift
 from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.nearest import assign, scan
 from daskkm.backends.dense.scans.panels import Quantizer, arrange, pack
 from daskkm.backends.dense.scans.staging import stage_all
 from daskkm.backends.dense.scans.workspace import Workspace
 from daskkm.backends.exact.distance import Points, distances_to_own, padded
+from daskkm.backends.exact.sums import Moves
 from daskkm.simd.vectors import HAS_QUADS
 
 # One group; several groups in float32, narrow and wide; in int16; and in int8 first.

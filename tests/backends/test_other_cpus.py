@@ -18,7 +18,8 @@ K = 400
 SCRIPT = f"""
 import asyncio, sys, numpy as np
 from daskkm.io.opening import open_source
-from daskkm.solvers.fit import Observer, fit
+from daskkm.solvers.events import Observer
+from daskkm.solvers.fit import fit
 from daskkm.backends.dense.scans import nearest
 from daskkm.simd import vectors as simd
 from daskkm.model.settings import Settings
@@ -57,7 +58,9 @@ def test_another_cpu_with_no_writable_cache(tmp_path, cpu, features):
         "NUMBA_CACHE_DIR": str(tmp_path / "rows.npy" / "cache"),
     }
     with ExitStack() as stack:
-        cluster = stack.enter_context(LocalCluster(0, host="127.0.0.1", dashboard_address="127.0.0.1:0"))
+        cluster = stack.enter_context(
+            LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        )
         command = [sys.executable, "-c", SCRIPT, tmp_path / "rows.npy", cluster.scheduler_address]
         other = stack.enter_context(
             subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, get_client
 import daskkm
 from daskkm.deploy.launch import connect
 from daskkm.deploy.signals import signals_postponed
-from daskkm.engine.preflight import check_workers
+from daskkm.engine.executors.preflight import check_workers
 
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
 

@@ -4,6 +4,7 @@ import errno
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -16,8 +17,10 @@ from daskkm.backends.dense.border import BoundedRows, Forecast
 from daskkm.backends.dense.scans.nearest import scan
 from daskkm.backends.dense.scans.panels import pack
 from daskkm.backends.exact.distance import Points
-from daskkm.engine.memory import Shape, available_memory, plan_memory
-from daskkm.engine.scratch import Scratch
+from daskkm.engine.memory import available_memory, plan_memory
+from daskkm.engine.needs import NO_SAMPLES, fit_needs
+from daskkm.engine.row_store import _Scratch as Scratch
+from daskkm.model.space import Space
 
 TIGHT = "80MB"
 
@@ -89,13 +92,17 @@ def test_streaming_survives_ties_and_relocations(tmp_path):
 def test_the_process_grows_by_no_more_than_the_limit(one_row_group, rows, tmp_path):
     script = """
 import sys
-from benchmarks.resources import peak_growth
+from helpers import peak_growth
 from daskkm import KMeans
 KMeans(8).fit(sys.argv[1])
-print(peak_growth(lambda: KMeans(8, memory_limit=sys.argv[3]).fit(sys.argv[2]))[0])
+print(peak_growth(lambda: KMeans(8, memory_limit=sys.argv[3]).fit(sys.argv[2])))
 """
     small = oracle.write_parquet(tmp_path / "small.parquet", rows[:20_000])
-    growth = int(subprocess.check_output([sys.executable, "-c", script, small, one_row_group, TIGHT]))
+    growth = int(
+        subprocess.check_output(
+            [sys.executable, "-c", script, small, one_row_group, TIGHT], cwd=Path(__file__).parents[1]
+        )
+    )
     assert 0 < growth < dask.utils.parse_bytes(TIGHT) < rows.nbytes
 
 
@@ -151,15 +158,13 @@ def test_many_clusters_need_no_matrix_of_distances():
 
 
 def test_the_plan_sheds_threads_before_it_refuses():
-    shape = Shape(10**9, 768, 4, 4096)
-    assert plan_memory(2**36, 64, shape, with_driver=True, where="").threads == 64
-    plan = plan_memory(2**32, 64, shape, with_driver=True, where="")
+    needs = fit_needs(Space(["x"] * 768), 4, 4096, 0, NO_SAMPLES, 10**9)
+    assert plan_memory(2**36, 64, needs, where="").threads == 64
+    plan = plan_memory(2**32, 64, needs, where="")
     assert 1 <= plan.threads < 64
-    assert plan.threads * (plan.room + shape.totals_bytes) + shape.driver_bytes < 2**32
-    with pytest.raises(
-        ValueError, match=r"4,096 clusters of 768 features need about .* MiB, but it allows 256"
-    ):
-        plan_memory(2**28, 64, shape, with_driver=True, where="it")
+    assert plan.threads * (plan.room + needs.task_bytes) + needs.driver_bytes < 2**32
+    with pytest.raises(ValueError, match=r"4,096 clusters of 768 features need .*MB, but it allows 268"):
+        plan_memory(2**28, 64, needs, where="it")
 
 
 @pytest.mark.parametrize(

@@ -53,10 +53,10 @@ def test_many_threads_reduce_in_a_tree(parquet):
 
 
 def cached_shards():
-    from daskkm.engine.shards import _CACHE
+    from daskkm.engine.cache import CACHE
 
     gc.collect()
-    return len(_CACHE._idle)
+    return len(CACHE._idle)
 
 
 def assert_nothing_is_left(client):

@@ -7,12 +7,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from helpers import blocks_of, first_feature, kept_of, rows_of, weights_of
+from helpers import blocks_of, kept_of, rows_of, weights_of
 from numpy.testing import assert_array_equal
 
+from daskkm import KMeans
+from daskkm.engine.one_pass import to_dask_array
 from daskkm.io.opening import open_source
 
 X = np.random.default_rng(0).random((100, 3))
+MODEL = KMeans(3, random_state=0).fit(X)
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 FRAME_KINDS = {
     "pandas": lambda frame: frame,
@@ -50,10 +53,9 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_every_source_gives_the_same_rows(source):
     dataset = open_source(source())
-    assert dataset.lazy != dataset.in_memory
     assert_array_equal(rows_of(dataset, 7), X)
-    assert_array_equal(dataset.to_dask_array().compute(), X)
-    assert_array_equal(dataset.map_rows(first_feature, float).compute(), X[:, 0])
+    assert_array_equal(to_dask_array(dataset).compute(), X)
+    assert_array_equal(MODEL.predict(dataset), MODEL.labels_)
     assert_array_equal(weights_of(open_source(dataset, weight=np.arange(100))), range(100))
     assert_array_equal(weights_of(open_source(dataset, weight=2)), [2] * 100)
     with pytest.raises(ValueError, match=r"sample_weight.shape == \(99,\)"):
@@ -136,8 +138,8 @@ def test_rows_and_lazy_weights_evaluate_their_graph_once(as_frame):
 def test_a_bad_row_is_reported_by_position():
     rows = X.copy()
     rows[57, 1] = np.nan
-    with pytest.raises(ValueError, match="In row 57, a value is missing"):
-        open_source(da.from_array(rows, 10)).map_rows(first_feature, float).compute()
+    with pytest.raises(ValueError, match="In row 57, column 'x1' is null"):
+        MODEL.predict(da.from_array(rows, 10)).compute()
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import label_by_first_feature, rows_of
+from helpers import model_at, rows_of
 from moto.server import ThreadedMotoServer
 
 from daskkm import KMeans
-from daskkm.apply.labels import write_labels
+from daskkm.engine.one_pass import to_dask_array
 from daskkm.io.files.storage import File, redact
 from daskkm.io.parquet.inspection import inspect
 from daskkm.io.parquet.reader import ParquetChunk
@@ -64,7 +64,7 @@ def test_reading(fs, bucket, options):
     assert inspect(f"s3://{bucket}/data/part.?.parquet", options).columns[0].max == 9
 
     upload(fs, f"{bucket}/data/part.3.parquet", [4.0])
-    for use in (dataset.check, dataset.to_dask_array().compute):
+    for use in (dataset.check, to_dask_array(dataset).compute):
         with pytest.raises(OSError, match=f"s3://{bucket}/data/part.3.parquet has changed"):
             use()
 
@@ -76,7 +76,7 @@ def test_tiny_files_are_opened_in_parallel_and_share_tasks(fs, bucket, options, 
     monkeypatch.setattr(File, "open", lambda file: threads.add(get_ident()) or open_file(file))
     dataset = open_parquet(f"s3://{bucket}/data", storage_options=options)
     assert len(threads) > 8
-    assert dataset.to_dask_array().npartitions <= 2
+    assert to_dask_array(dataset).npartitions <= 2
     assert KMeans(1).fit(dataset).cluster_centers_ == [[49.5]]
 
 
@@ -85,7 +85,7 @@ def test_credentials_show_nowhere(fs, bucket, options):
     dataset = open_parquet(f"{url}/data", storage_options=endpoint)
     plain = open_parquet(f"s3://{bucket}/data", storage_options={**options, "secret": "other"})
     assert dataset.fingerprint() == plain.fingerprint()
-    write_labels(dataset, label_by_first_feature, f"{url}/out", storage_options=endpoint)
+    model_at(0).write_labels(dataset, f"{url}/out", storage_options=endpoint)
     with pytest.raises(FileNotFoundError) as caught:
         open_parquet(f"{url}/absent", storage_options=endpoint)
     labels = pq.read_table(f"{bucket}/out", filesystem=fs).to_pydict()
@@ -105,9 +105,7 @@ def test_labels_are_replaced_whole_or_cannot_be_read(fs, bucket, options, monkey
     dataset, out = open_parquet(f"s3://{bucket}/data", storage_options=options), f"{bucket}/out"
 
     def label(folder=out, **more):
-        return write_labels(
-            dataset, label_by_first_feature, f"s3://{folder}", storage_options=options, **more
-        )
+        return model_at(0).write_labels(dataset, f"s3://{folder}", storage_options=options, **more)
 
     def lose_connection(*arguments):
         raise ConnectionError(f"lost, with {SECRET}")

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import blocks_of, first_feature, kept_of, rows_of, weights_of, write
+from helpers import blocks_of, kept_of, model_at, rows_of, weights_of, write
 from numpy.testing import assert_array_equal
 
+from daskkm.engine.one_pass import to_dask_array
 from daskkm.io.opening import open_source
 from daskkm.io.parquet.source import open_parquet
 from daskkm.simd.transpose import interleave
@@ -226,8 +227,8 @@ def test_bad_rows_name_the_file_and_row(tmp_path):
     write(tmp_path / "2.parquet", {"x": [0.0, 1.0, None], "v": [[1, 2], [1], [1, 2]]})
     with pytest.raises(ValueError, match=r"row 1 of .*2.parquet, column 'v' has 1 values"):
         rows_of(open_parquet(tmp_path, ["v"]))
-    with pytest.raises(ValueError, match=r"row 2 of .*2.parquet, a value is missing. Drop it."):
-        open_parquet(tmp_path, ["x"], filters="x != 0 or x is null").map_rows(first_feature, float).compute()
+    with pytest.raises(ValueError, match=r"row 2 of .*2.parquet, column 'x0' is null.*drop"):
+        model_at(0).predict(open_parquet(tmp_path, ["x"], filters="x != 0 or x is null")).compute()
 
 
 def test_damaged_files_are_named(tmp_path):
@@ -245,7 +246,7 @@ def test_damaged_files_are_named(tmp_path):
 def test_a_changed_file_is_an_error(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": [1.0, 2.0]})
     dataset = open_parquet(path)
-    lazy, blocks = dataset.to_dask_array(), dataset.chunks().chunks[0].blocks(0, 2, 1)
+    lazy, blocks = to_dask_array(dataset), dataset.chunks().chunks[0].blocks(0, 2, 1)
     next(blocks)
     write(path, {"x": [3.0, 4.0]})
     os.utime(path, (0, 1))
@@ -269,7 +270,7 @@ def test_five_thousand_tiny_files_make_few_tasks(tmp_path):
         (tmp_path / f"{i}.parquet").write_bytes(content)
     dataset = open_parquet(tmp_path)
     assert len(pickle.dumps(dataset.chunks().chunks)) < 5000 * 400
-    array = dataset.to_dask_array()
+    array = to_dask_array(dataset)
     assert array.shape == (10_000, 1)
     assert array.npartitions <= 20
     assert array.sum().compute() == 15_000
@@ -277,8 +278,7 @@ def test_five_thousand_tiny_files_make_few_tasks(tmp_path):
 
 def test_wide_results_come_in_bounded_chunks(tmp_path):
     dataset = open_parquet(write(tmp_path / "a.parquet", {"x": np.arange(100_000.0)}))
-    wide = dataset.map_rows(lambda rows: np.broadcast_to(rows, (len(rows), 1000)), float, 1000, "transform")
-    assert wide.name.startswith("transform-")
+    wide = model_at(*range(999, -1, -1)).transform(dataset)
     assert wide.shape == (100_000, 1000)
     assert max(wide.chunks[0]) * 8000 <= 2**27
     assert wide[-1, -1].compute() == 99_999
@@ -288,7 +288,7 @@ def test_chunks_can_be_read_in_another_process_without_heavy_imports(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": [1.0, None], "n": [1, 2], "v": [[1.0], [2.0]]})
     script = (
         "import pickle, sys, daskkm\n"
-        "daskkm.read_parquet(sys.argv[1], 'all').reader_bytes\n"
+        "daskkm.read_parquet(sys.argv[1], 'all').__daskkm_source__.reader_bytes\n"
         "print(next(pickle.load(sys.stdin.buffer).blocks(0, 2, 2)).rows.shape)\n"
         "print({'pandas', 'dask.array', 'pyarrow.dataset', 'distributed', 'sklearn'} & set(sys.modules))"
     )

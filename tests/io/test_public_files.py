@@ -46,6 +46,6 @@ def test_every_file_gives_the_values_of_pyarrow_or_names_the_cause(public_data):
 def test_folders_written_by_other_tools(public_data):
     taxi = open_parquet(public_data / "wild/taxi", ["passenger_count", "fare_amount"])
     assert len(rows_of(taxi, 2**16)) == sum(pq.read_metadata(file).num_rows for file in taxi.files)
-    assert open_parquet(public_data / "wild/spark_vector_clustering").to_dask_array().compute().shape[1] == 3
+    assert rows_of(open_parquet(public_data / "wild/spark_vector_clustering")).shape[1] == 3
     hive = open_parquet(public_data / "made/spark_hive_null_key")
     assert rows_of(hive).tolist() == [[0, 0], [2, 0], [10, 10], [12, 10]]

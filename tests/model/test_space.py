@@ -167,4 +167,4 @@ def test_outliers_are_left_out_of_scaling_and_fitting(tmp_path):
     assert model.n_outliers_ == (~inside).sum() == 19
     np.testing.assert_array_equal(model.cluster_centers_, clean.cluster_centers_)
     np.testing.assert_array_equal(model.labels_, clean.predict(rows))
-    assert model.inertia_ == pytest.approx(clean.inertia_) == -model.score(dataset)
+    assert model.inertia_ == pytest.approx(clean.inertia_)

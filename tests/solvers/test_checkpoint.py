@@ -20,7 +20,7 @@ ROWS = oracle.blobs(100_000, 3, 6, 2.0)
 @pytest.fixture
 def reductions(monkeypatch):
     """Counts the engine's reductions, and interrupts the one numbered `stop_at`."""
-    state, reduce = {"count": 0, "stop_at": None}, ShardedRows.reduce
+    state, reduce = {"count": 0, "stop_at": None}, ShardedRows.map
 
     def counted(self, *args):
         state["count"] += 1
@@ -28,7 +28,7 @@ def reductions(monkeypatch):
             raise KeyboardInterrupt
         return reduce(self, *args)
 
-    monkeypatch.setattr(ShardedRows, "reduce", counted)
+    monkeypatch.setattr(ShardedRows, "map", counted)
     return state
 
 

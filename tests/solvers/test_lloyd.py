@@ -212,7 +212,7 @@ def test_transform_and_score():
         ({"metric": "cosine", "scale": "standard"}, "cannot be combined"),
         ({"random_state": "x"}, "random_state must be"),
         ({"memory_limit": "plenty"}, "memory_limit"),
-        ({"memory_limit": "1kB"}, "need about .* but memory_limit allows"),
+        ({"memory_limit": "1kB"}, "need .* but memory_limit allows"),
     ],
 )
 def test_bad_settings_are_named(options, message):

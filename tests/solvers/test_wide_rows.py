@@ -15,7 +15,7 @@ from daskkm.backends.dense.search.hartigan import Clustering, SampleBlock, add_m
 from daskkm.backends.dense.search.merging import ward_merges
 from daskkm.backends.dense.search.shortlists import shortlists
 from daskkm.backends.exact.distance import Points
-from daskkm.engine.scratch import Scratch
+from daskkm.engine.row_store import _Scratch as Scratch
 from daskkm.solvers.starts import wide as vectors
 
 VECTORS = np.concatenate(list(Case("embedding", 90_000, 49, 100).blocks()))

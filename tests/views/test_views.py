@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from daskkm import KMeans, read_parquet
-from daskkm.solvers.fit import Event
+from daskkm.solvers.events import Event
 from daskkm.views.progress import watching
 from daskkm.views.text import numbers
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from daskkm.backends.dense.scans.bounds import Moves
 from daskkm.backends.exact.distance import (
     Points,
     aligned_zeros,
@@ -33,6 +32,21 @@ COUNT, COSTS = 0, 1
 SUMS = 96  # where the vector limbs begin
 
 _AS_THEY_COME = np.empty(0, np.intp)
+
+
+def totals_bytes(k: int, n_features: int, itemsize: int) -> int:
+    """For the number of limbs that ordinary values of this size take."""
+    return k * (SUMS + (n_features + 16) * (1 + itemsize // 2)) * 8
+
+
+class Moves(NamedTuple):
+    rows: np.ndarray
+    origins: np.ndarray  # the cluster that each row left
+    targets: np.ndarray  # and the one that it joined
+
+    @classmethod
+    def blank(cls, n_rows: int) -> "Moves":
+        return cls(*np.empty((3, n_rows), np.uint32))
 
 
 class Grid(NamedTuple):

@@ -15,7 +15,8 @@ from daskkm.model.settings import CRITERIA, Settings, check_count
 from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.choosing_k.scores import Score, scores_of
-from daskkm.solvers.fit import Fitter, Observer
+from daskkm.solvers.events import Observer
+from daskkm.solvers.fit import Fitter
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.plain import kmeans_plus_plus, plain_sample_size
@@ -112,7 +113,9 @@ def _total_squares(rows: ShardedRows, rough: Solution) -> float:
     """The rows' weighted sum of squares about their mean."""
     guess = (rough.means * rough.weights[:, None]).sum(axis=0, keepdims=True) / rough.weights.sum()
     whole = lloyd(rows, guess, 0, 0, Checkpoint())
-    return whole.inertia - float(whole.weights[0] * rows.space.squared_moves(whole.centers, whole.means)[0])
+    return whole.inertia - float(
+        whole.weights[0] * rows.space.backend.squared_moves(whole.centers, whole.means)[0]
+    )
 
 
 def _best(scores: list[Score], criterion: Criterion) -> int:

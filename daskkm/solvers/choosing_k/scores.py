@@ -51,7 +51,7 @@ def scores_of(
 
 
 def _davies_bouldin(points: Points, centers: np.ndarray, space: Space) -> float:
-    labels, squares = space.nearest(points, space.pack(centers))
+    labels, squares = space.backend.nearest(points, space.backend.pack(centers))
     weights = points.weights if points.weights.size else np.ones(len(labels))
     masses, lengths = (
         np.bincount(labels, values, len(centers)) for values in (weights, weights * squares**0.5)
@@ -73,7 +73,7 @@ def _silhouettes(points: Points, rivals: Sequence[np.ndarray], space: Space) -> 
     """The mean silhouette of the points under each set of centres. All sets share each slab of distances."""
     n_rows = len(points.rows)
     weights = points.weights.copy() if points.weights.size else np.ones(n_rows)
-    labels = [space.labels(points, space.pack(centers)) for centers in rivals]
+    labels = [space.backend.labels(points, space.backend.pack(centers)) for centers in rivals]
     masses = [
         np.bincount(own, weights, len(centers))[:, None] for own, centers in zip(labels, rivals, strict=True)
     ]

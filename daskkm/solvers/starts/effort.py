@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
 
 _LARGEST_SAMPLE_VALUES = 2**24
-_LARGEST_STASH_VALUES = 2**29
+_LARGEST_STAGED_VALUES = 2**29
 _WIDE = 16  # features, from which Hartigan's moves beat Lloyd's steps as a search
 _FIRST_ROUND_ROWS = 8  # per centre, at least
 _LAST_ROUND_ROWS = 32  # per centre, at least: fewer would save little beside a pass
@@ -17,7 +17,7 @@ class Round(NamedTuple):
     """One round of the search for wide rows."""
 
     n_rows: int
-    stashed: int  # the rows that those are chosen from
+    staged: int  # the rows that those are chosen from
     by_importance: bool
     splits: bool  # whether it hands twice as many centres to the next round
 
@@ -71,8 +71,8 @@ class Effort:
         return self.tol <= 0.01
 
     @property
-    def most_stashed(self) -> int:
-        return int(1.25 * self.rounds[-1].stashed) if self.rounds else 0
+    def most_staged(self) -> int:
+        return int(1.25 * self.rounds[-1].staged) if self.rounds else 0
 
     @property
     def spares_last_move(self) -> bool:
@@ -104,13 +104,13 @@ class Effort:
             plain = Round(size, fair if size <= fair else last, by_importance=size > fair, splits=False)
             n_breaths = self.seeks_far_groups * (2 if 8 * size <= self.n_rows else 1)
             rounds += [plain._replace(splits=True), plain] * n_breaths or [plain]
-        is_dear = self.spares_last_move and 8 * last > self.n_rows
-        return rounds if is_dear else [*rounds, plain]
+        is_costly = self.spares_last_move and 8 * last > self.n_rows
+        return rounds if is_costly else [*rounds, plain]
 
     @property
     def _last_round_rows(self) -> int:
         """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
         fewest = max(_LAST_ROUND_ROWS, 8 + 5 * self._precision) * self.k
         wanted = max(fewest, min(self.n_rows / 64, 10 * fewest))
-        wanted = max(min(wanted, _LARGEST_STASH_VALUES / self.n_features), 4 * self.k)
+        wanted = max(min(wanted, _LARGEST_STAGED_VALUES / self.n_features), 4 * self.k)
         return self.n_rows if self.n_rows <= 1.5 * wanted else int(wanted)

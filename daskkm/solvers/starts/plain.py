@@ -6,7 +6,7 @@ import numpy as np
 
 from daskkm.backends.dense.search.seeding import greedy_seeds
 from daskkm.backends.exact.distance import Points
-from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
 from daskkm.engine.statistics import Statistics
 from daskkm.model.space import LARGEST_VALUE, Space
 from daskkm.solvers.lloyd import distinct

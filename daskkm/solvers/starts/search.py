@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from daskkm.engine.batches import Sampler
-from daskkm.engine.memory import DRIVER_SAMPLE_VALUES
 from daskkm.engine.rows import ShardedRows
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, fair_sampler, importance_sampler
@@ -74,7 +73,7 @@ def _refine(
 
     def by_importance(source: ShardedRows, seed: int, size: int) -> Sampler:
         mean_cost = rough.inertia / rough.weights.sum()
-        return importance_sampler(source.statistics, seed, size, rows.space.pack(centers), mean_cost)
+        return importance_sampler(source.statistics, seed, size, rows.space.backend.pack(centers), mean_cost)
 
     def compute() -> Solution:
         size, fewer = effort.last_sample, 4 * effort.first_sample

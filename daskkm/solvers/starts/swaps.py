@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.backends.dense.search.merging import ward_merges
-from daskkm.engine.batches import Sampler
 from daskkm.engine.rows import ShardedRows
+from daskkm.engine.sampling import Sampler
 from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.lloyd import Solution, lloyd
@@ -72,10 +72,10 @@ class Swaps(NamedTuple):
         space, seed = self.rows.space, self.seed + number % 2**32
         if solution.inertia == 0:
             return solution.centers[np.arange(len(solution.centers) + count) % len(solution.centers)]
-        panels = space.pack(solution.centers, ranks=solution.ranks)
-        drawn = self.rows.draw(Sampler(seed, per_cost=(1.25 * count + 12) / solution.inertia, panels=panels))
+        packed = space.backend.pack(solution.centers, ranks=solution.ranks)
+        drawn = self.rows.draw(Sampler(seed, per_cost=(1.25 * count + 12) / solution.inertia, packed=packed))
         drawn = drawn.take(np.random.default_rng(seed).permutation(len(drawn.rows))[:count])
-        labels, squares = space.nearest(drawn, panels)
+        labels, squares = space.backend.nearest(drawn, packed)
         means = space.as_centers(solution.means)
         remoteness = squares * solution.weights[labels], solution.inertias[labels]
         return np.vstack(

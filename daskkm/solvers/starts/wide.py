@@ -1,4 +1,4 @@
-"""init="auto" for wide rows, where a scan is dear and Lloyd's steps gain little from each.
+"""init="auto" for wide rows, where a scan is costly and Lloyd's steps gain little from each.
 
 A round scans a sample once for shortlists, and then moves rows between the listed clusters by Hartigan's
 rule. The sample grows from round to round. Some rounds end by splitting every cluster, and the next by
@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.dense.scans.panels import Coarse, Panels, Quantizer
+from daskkm.backends.dense.scans.coarse import with_coarse
+from daskkm.backends.dense.scans.panels import Coarse, Panels, Quantizer, pack
 from daskkm.backends.dense.search.hartigan import Candidates, Clustering, add_members, draw_candidates, sweep
-from daskkm.engine.batches import Sampler
 from daskkm.engine.rows import ShardedRows
+from daskkm.engine.sampling import Sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.preparation import Prepared, fair_sampler, importance_sampler
 from daskkm.solvers.starts.effort import Effort, Round
@@ -52,17 +53,17 @@ def search_vectors(
     if not search.is_in_range():
         return None
     now = checkpoint.recall(Progress) or Progress(0, search.near_mean(seeds), 0.0, seeds[:0], 0.0)
-    panels, stash, stashed = space.pack(seeds, quantizer=search.quantizer), None, 0
+    panels, sample, staged = search.packed(seeds), None, 0
     for plan in rounds[now.n_rounds :]:
         if not now.centers.size:
             break
-        if plan.stashed != stashed:
-            stash, stashed = None, plan.stashed  # Make room first.
+        if plan.staged != staged:
+            sample, staged = None, plan.staged  # Make room first.
             if plan.by_importance and not now.favoured.size:
                 now = now._replace(favoured=now.centers, favoured_cost=now.mean_cost)
-            stash = StagedSample(*search.source(plan, now, effort.driver_sample), stashed, panels)
-        assert stash is not None
-        now = checkpoint.note(search.round(stash, plan, now))
+            sample = StagedSample(*search.source(plan, now, effort.driver_sample), staged, panels)
+        assert sample is not None
+        now = checkpoint.note(search.round(sample, plan, now))
     return now.centers if now.centers.size else None
 
 
@@ -86,30 +87,30 @@ class _Search(NamedTuple):
         return middle + offsets * shrink[:, None]
 
     def source(self, plan: Round, now: Progress, n_on_driver: int) -> tuple[ShardedRows, Sampler]:
-        """Where a round's stash is drawn from, and how."""
+        """Where a round's sample is drawn from, and how."""
         rows = self.prepared.rows
         if plan.by_importance:
-            panels = rows.space.pack(now.favoured)
+            panels = rows.space.backend.pack(now.favoured)
             return rows, importance_sampler(
-                rows.statistics, self.seed + 1, plan.stashed, panels, now.favoured_cost
+                rows.statistics, self.seed + 1, plan.staged, panels, now.favoured_cost
             )
-        if plan.stashed <= n_on_driver:  # That saves a pass.
+        if plan.staged <= n_on_driver:  # That saves a pass.
             rows = ShardedRows.on_driver(self.prepared.sample, rows.space, self.k)
-        return rows, fair_sampler(rows.statistics, self.seed, plan.stashed)
+        return rows, fair_sampler(rows.statistics, self.seed, plan.staged)
 
-    def round(self, stash: StagedSample, plan: Round, before: Progress) -> Progress:
+    def round(self, sample: StagedSample, plan: Round, before: Progress) -> Progress:
         space, n_features = self.prepared.rows.space, before.centers.shape[1]
         generator = np.random.default_rng([self.seed, before.n_rounds])
-        chosen = np.arange(stash.n_rows)
-        if plan.n_rows < plan.stashed:  # Each sample holds the smaller ones.
-            tickets = np.random.default_rng(self.seed).random(stash.n_rows)
-            chosen = chosen[tickets < plan.n_rows / plan.stashed]
-        lists = stash.shortlists(chosen, self._panels(before))
+        chosen = np.arange(sample.n_rows)
+        if plan.n_rows < plan.staged:  # Each sample holds the smaller ones.
+            tickets = np.random.default_rng(self.seed).random(sample.n_rows)
+            chosen = chosen[tickets < plan.n_rows / plan.staged]
+        lists = sample.shortlists(chosen, self._panels(before))
         clustering = Clustering.empty(
             len(before.centers), n_features, self.quantizer.unit * space.cosine, self.quantizer.paired
         )
         for step in (add_members, sweep, sweep):
-            for block in stash.block(chosen, lists):
+            for block in sample.block(chosen, lists):
                 step(block, clustering)
 
         weights, inertias = clustering.weights, np.maximum(clustering.inertias, 0)
@@ -122,7 +123,7 @@ class _Search(NamedTuple):
             means = merged(means, weights, self.k, space)
         elif plan.splits:
             candidates = Candidates.blank(clustering)
-            for block in stash.block(chosen, lists):
+            for block in sample.block(chosen, lists):
                 draw_candidates(
                     block, clustering, generator.standard_exponential(len(block.chosen)), candidates
                 )
@@ -138,8 +139,11 @@ class _Search(NamedTuple):
             n_rounds=before.n_rounds + 1, centers=space.as_centers(means), mean_cost=mean_cost
         )
 
+    def packed(self, centers: np.ndarray) -> Panels:
+        return with_coarse(pack(centers, self.prepared.rows.space.scales, quantizer=self.quantizer))
+
     def _panels(self, now: Progress) -> Panels:
-        panels = self.prepared.rows.space.pack(now.centers, quantizer=self.quantizer)
+        panels = self.packed(now.centers)
         spread = (
             float(np.median(panels.norms[: len(now.centers)])) / self.quantizer.unit / self.quantizer.unit
         )

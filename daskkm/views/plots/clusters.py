@@ -4,27 +4,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from daskkm.apply import predict as labelling
-from daskkm.io.source import Source
-from daskkm.model.fitted import Labeler, Model
+from daskkm.apply.preview import Preview
+from daskkm.model.fitted import Model
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
 from daskkm.views.text import counted, label
 
-_SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 2**22
 _MOST_NUMBERED = 40
 _BINS = 120
 
 
-def plot_clusters(
-    ax: Axes, model: Model, source: Source | None, memory_limit: int | str | None = None
-) -> None:
+def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
     k, n_features = model.centers.shape
-    rows, labels = np.empty((0, n_features)), np.empty(0, int)
-    if source is not None:
-        size = max(1, min(_SAMPLE_ROWS, _SAMPLE_VALUES // n_features))
-        rows = labelling.sample(model, source, size, memory_limit)
-        labels = Labeler(model).labels(rows) if len(rows) else labels
+    rows, labels = shown[:2] if shown else (np.empty((0, n_features)), np.empty(0, int))
     colors = to_rgba_array([color_of(cluster) for cluster in range(k)])
     title = (
         f"{counted(k, 'cluster')}, {counted(len(rows), 'row') + ' shown' if len(rows) else 'centres only'}"

@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from daskkm.io.source import Source
+from daskkm.apply.preview import Preview
 from daskkm.model.fitted import Model
 from daskkm.solvers.choosing_k.choice import Choice
 from daskkm.views.plots.charts import CHARTS, plot_choice
@@ -19,13 +19,11 @@ from daskkm.views.sheets import SCORE_TITLES
 KINDS = ("clusters", *CHARTS)
 
 
-def draw_model(
-    model: Model, kind: str, source: Source | None, memory_limit: int | str | None, ax: Axes | None
-) -> Axes:
+def draw_model(model: Model, kind: str, shown: Preview | None, ax: Axes | None) -> Axes:
     _check("kind", kind, KINDS)
     ax = ax or new_axes()
     if kind == "clusters":
-        plot_clusters(ax, model, source, memory_limit)
+        plot_clusters(ax, model, shown)
     else:
         CHARTS[kind](ax, model)
     return ax

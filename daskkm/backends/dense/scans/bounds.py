@@ -40,16 +40,6 @@ class Bounds(NamedTuple):
         return sum(array.nbytes for array in self)
 
 
-class Moves(NamedTuple):
-    rows: np.ndarray
-    origins: np.ndarray  # the cluster that each row left
-    targets: np.ndarray  # and the one that it joined
-
-    @classmethod
-    def blank(cls, n_rows: int) -> "Moves":
-        return cls(*np.empty((3, n_rows), np.uint32))
-
-
 class Drift(NamedTuple):
     """How far the centres have moved, in the panels' unit, rounded up."""
 

@@ -7,7 +7,7 @@ If even those prove nothing, the lead is within the rounding error, and float64 
 import numpy as np
 from numba import float32, int64, uint64
 
-from daskkm.backends.dense.scans.bounds import DOWN, UP, Bounds, Drift, Moves, list_suspects, loosen
+from daskkm.backends.dense.scans.bounds import DOWN, UP, Bounds, Drift, list_suspects, loosen
 from daskkm.backends.dense.scans.coarse import guess
 from daskkm.backends.dense.scans.groups import scan_groups
 from daskkm.backends.dense.scans.panels import HUGE, Panels
@@ -16,6 +16,7 @@ from daskkm.backends.dense.scans.staging import stage
 from daskkm.backends.dense.scans.tiles import scan_tiles
 from daskkm.backends.dense.scans.workspace import SPAN, Workspace
 from daskkm.backends.exact.distance import Points, fetch, squared_distance
+from daskkm.backends.exact.sums import Moves
 from daskkm.simd.jit import helper, kernel, routine
 
 _ROUNDING = 2.0**-60  # keeps a bound clear of float32 underflow

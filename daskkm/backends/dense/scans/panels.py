@@ -86,6 +86,9 @@ class Panels(NamedTuple):
     coarse: Coarse = Coarse()  # empty unless `with_coarse` has added it
     in_fours: bool = False  # whether `values`, `steps` and `norms` are the coarse ones
 
+    def quantizer(self) -> Quantizer:
+        return Quantizer(self.affine[0, : self.n_features], self.unit, self.paired)
+
     def coarsened(self) -> "Panels":
         return self._replace(**self.coarse._asdict(), in_fours=True)
 
@@ -99,8 +102,7 @@ def _unpickled(cpu: tuple[int, bool], *fields: Any) -> Panels:
     if cpu == _CPU:
         return sent
     order, width = sent.labels[: len(sent.centers)] if sent.keeps_bounds else None, sent.n_features
-    quantizer = Quantizer(sent.affine[0, :width], sent.unit, sent.paired)
-    return pack(sent.centers[:, :width], sent.scales[:width], order, sent.ranks, quantizer)
+    return pack(sent.centers[:, :width], sent.scales[:width], order, sent.ranks, sent.quantizer())
 
 
 def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:

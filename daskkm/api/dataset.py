@@ -1,0 +1,117 @@
+"""`read_parquet` and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskkm.io.files.listing import Paths
+from daskkm.io.parquet.source import open_parquet
+from daskkm.io.source import Source
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+Condition = tuple[str, str, Any]
+
+
+class Dataset:
+    """Parquet data with its columns and filters chosen. `read_parquet` makes one, and every method takes it.
+
+    It holds what the footers say, and no rows.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @property
+    def __daskkm_source__(self) -> Source:
+        return self._source
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the features come from."""
+        return self._source.columns
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One name for each number in a row. A vector column v gives "v[0]", "v[1]" and so on."""
+        return self._source.feature_names
+
+    @property
+    def n_features(self) -> int:
+        """The numbers in a row."""
+        return self._source.n_features
+
+    @property
+    def n_rows(self) -> int | None:
+        """The rows that pass the filters, or None until they have been counted."""
+        return self._source.n_rows
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 if that keeps every value, else float64."""
+        return self._source.dtype
+
+    @property
+    def files(self) -> list[str]:
+        """The files in the order of their rows, without credentials."""
+        return self._source.files
+
+    def to_dask_array(self) -> da.Array:
+        """The features as a lazy matrix, with NaN for null.
+
+        Returns
+        -------
+        dask.array.Array
+            Its chunks are the row groups that a fit reads, except that tiny ones are fused and those
+            above 160 MB are cut. Fitting it is the same job as fitting this dataset.
+        """
+        from daskkm.engine.one_pass import to_dask_array
+
+        return to_dask_array(self._source)
+
+    def __repr__(self) -> str:
+        return repr(self._source)
+
+    def _repr_html_(self) -> str:
+        from daskkm.views import html, sheets
+
+        return html.card(sheets.dataset_sheet(self._source))
+
+
+def read_parquet(
+    path: Paths,
+    columns: str | Sequence[str] | None = None,
+    *,
+    filters: str | Sequence[Condition] | Sequence[Sequence[Condition]] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Open Parquet data by its footers. The rows are read when they are needed.
+
+    Parameters
+    ----------
+    path : path or list of paths
+        A file, folder, glob or URL. A list keeps its order; folders and globs sort naturally,
+        part.2 before part.10.
+    columns : list of str, "all" or None
+        The features: names of number or vector columns, or "all" for every numeric one.
+        They may be left out where the choice is obvious.
+    filters : str, list of tuples, list of such lists, or None
+        The rows to use, as `[("fare", ">", 0), ...]` (all hold), a list of such lists (any holds),
+        or text such as `"fare > 0 and tip is not null"`.
+    storage_options : dict or None
+        Passed to fsspec, such as the credentials for an object store.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> trips = daskkm.read_parquet("trips/", ["distance_km", "fare"], filters="fare > 0")
+    >>> daskkm.KMeans(6).fit(trips)
+    """
+    return Dataset(open_parquet(path, columns, filters=filters, storage_options=storage_options))

@@ -1,0 +1,35 @@
+"""The types of public arguments and results. It names optional libraries, so it is for type checkers."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from daskkm.api.dataset import Dataset
+from daskkm.backends.numpy import Metric
+from daskkm.io.files.listing import Paths
+from daskkm.solvers.events import Event
+
+Data: TypeAlias = (
+    Dataset | Paths | da.Array | dd.DataFrame | pd.DataFrame | pl.DataFrame | pa.Table | ArrayLike
+)
+Weights: TypeAlias = str | float | da.Array | dd.Series | ArrayLike | None
+Labels: TypeAlias = np.ndarray | da.Array | dd.Series
+Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame
+
+StartFunction: TypeAlias = Callable[[np.ndarray, int, np.random.RandomState], ArrayLike]
+Init: TypeAlias = Literal["auto", "k-means++", "random", "diagonal"] | ArrayLike | StartFunction
+MetricChoice: TypeAlias = Literal["euclidean", "cosine"] | Metric
+Scale: TypeAlias = Literal["standard"] | None
+Missing: TypeAlias = Literal["error", "drop"]
+Outliers: TypeAlias = Literal["keep", "exclude"]
+Callback: TypeAlias = Callable[[Event], object]
+Progress: TypeAlias = bool | Literal["auto"]
+RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+PlotKind: TypeAlias = Literal["clusters", "convergence", "sizes", "profiles"]

@@ -1,0 +1,56 @@
+"""The dense kernels behind the back ends' interface."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from daskkm.backends.dense.scans.coarse import with_coarse
+from daskkm.backends.dense.scans.nearest import nearest
+from daskkm.backends.dense.scans.panels import Panels, Quantizer, arrange, count_groups, pack
+from daskkm.backends.dense.tracker import Tracker, tracked_totals
+from daskkm.backends.exact.distance import Points, distances_to_all, distances_to_own, padded
+from daskkm.backends.interface import Assignment, Backend, CachedRows
+
+
+class DenseBackend(Backend):
+    def pack(self, centers: np.ndarray, ranks: np.ndarray | None = None) -> Panels:
+        return with_coarse(pack(centers, self.scales, None, ranks))
+
+    def pack_moving(self, centers: np.ndarray, ranks: np.ndarray, earlier: Panels | None) -> Panels:
+        # Bounds are kept for groups of centres, so the groups stay as they were.
+        order = arrange(centers, self.scales) if earlier is None else earlier.labels[: len(centers)]
+        quantizer = Quantizer.around(centers, self.scales, None if earlier is None else earlier.quantizer())
+        return with_coarse(pack(centers, self.scales, order, ranks, quantizer))
+
+    def labels(self, points: Points, packed: Panels) -> np.ndarray:
+        return nearest(points, packed)
+
+    def nearest(self, points: Points, packed: Panels) -> tuple[np.ndarray, np.ndarray]:
+        labels = nearest(points, packed)
+        return labels, self.squares_to(points, labels, packed)
+
+    def squares_to(self, points: Points, labels: np.ndarray, packed: Panels) -> np.ndarray:
+        return _own_squares(points, labels, packed.centers, packed.scales)
+
+    def squared_distances(self, points: Points, centers: np.ndarray) -> np.ndarray:
+        return distances_to_all(points, centers, self.scales)
+
+    def squared_moves(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        labels = np.arange(len(new), dtype=np.uint32)
+        return _own_squares(Points.of(new), labels, padded(old), padded(self.scales))
+
+    def totals(self, assignment: Assignment, rows: CachedRows) -> np.ndarray:
+        return tracked_totals(assignment, rows)
+
+    def labels_of_all(self, packed: Panels, rows: CachedRows) -> Iterator[np.ndarray] | None:
+        return rows.derived.labels_at(packed) if isinstance(rows.derived, Tracker) else None
+
+    def state_bytes(self, k: int) -> int:
+        """A label, an upper bound, and a lower bound for each group of centres."""
+        return 8 + 4 * count_groups(k, len(self.scales))
+
+
+def _own_squares(points: Points, labels: np.ndarray, centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(points.rows))
+    distances_to_own(points, labels, centers, scales, squares)
+    return squares

@@ -1,0 +1,1 @@
+"""Where tasks run: on threads, or on the workers of a cluster."""

@@ -1,0 +1,101 @@
+"""One map and reduce over the shards of a source, for every call."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from dask.task_spec import Task
+
+from daskkm.engine.graphs import Combine, ShardGraph, Slot, Step, Tasks, combined
+from daskkm.engine.memory import Needs
+from daskkm.io.chunks import ChunkGraph, unique_name
+
+T = TypeVar("T")
+
+NeedsOf = Callable[[int], Needs]  # given the number of rows
+
+LARGEST_SHARD_BYTES = 2**27  # for one pass
+NANOSECONDS_PER_TASK = 400_000  # of work that repay a task, or one more thread
+
+_MOST_TASKS = 256  # for work on each file
+_TINY_CHUNK_BYTES = 2**22
+_RESULTS_IN_FLIGHT = 4  # for each thread: the one being made, and those that wait for what comes after
+_NANOSECONDS_PER_CHUNK = 25_000
+
+
+class Executor(ABC):
+    """Give it a source's chunks with `stream` or `persist`, and then `map` steps over them."""
+
+    n_rows: int  # set by `persist`
+    is_shared = False  # whether other jobs draw on the same memory
+    _shards: ShardGraph
+
+    @abstractmethod
+    def slots(self, needs: Needs) -> list[Slot]:
+        """As many threads as the memory can feed."""
+
+    @abstractmethod
+    def compute(self, tasks: Tasks) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def persist(self, source: ChunkGraph, needs_of: NeedsOf, on_driver: bool = False) -> None:
+        """For many passes: one shard for each thread. A Dask graph is evaluated now, into a row store."""
+
+    @abstractmethod
+    def n_parts(self, n_bytes: int) -> int:
+        """In how many parts a sample of this size must come to the driver. If one, it may stay in memory."""
+
+    def stream(self, source: ChunkGraph, needs_of: NeedsOf, holds_results: bool = False) -> ShardGraph:
+        """For one pass: a few shards for each thread, each small enough to hold its results if it must."""
+        needs = needs_with_chunks(source, needs_of)
+        slots = self.slots(needs)
+        plan = min((slot.plan for slot in slots), key=lambda plan: plan.room)
+        fewest = max(1, NANOSECONDS_PER_TASK // needs.row_nanoseconds)
+        longest = share = max(-(-needs.n_rows // len(slots)), fewest)
+        # A task's inputs are all in memory at once, so only tiny Dask chunks are fused.
+        fused_bytes = _TINY_CHUNK_BYTES * (not holds_results) if source.graph else LARGEST_SHARD_BYTES
+        if holds_results:
+            result_bytes = min(LARGEST_SHARD_BYTES, plan.room // _RESULTS_IN_FLIGHT)
+            longest = min(share, max(1, result_bytes * 4 // 5 // needs.state_bytes))
+        self._shards = ShardGraph.along_chunks(
+            source, plan, min(max(share // 2, fewest), fused_bytes // needs.row_bytes), longest
+        )
+        return self._shards
+
+    def map(self, phase: str, step: Step, combine: Combine | None = None) -> Sequence[Any]:
+        """The step's result for each shard. With `combine`, the results may have been partly reduced."""
+        tasks = self._shards.map(unique_name(phase), step)
+        return self.compute(tasks.reduced(combine) if combine else tasks)
+
+    def map_reduce(self, phase: str, step: Step, combine: Combine) -> Any:
+        """For results that do not grow as they are combined. None stands for no rows."""
+        return combined(combine, *self.map(phase, step, combine))
+
+    def map_each(self, phase: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """`function` of each item, in a bounded number of tasks."""
+        if not items:
+            return []
+        name, size = unique_name(phase), -(-len(items) // _MOST_TASKS)
+        groups = [items[first : first + size] for first in range(0, len(items), size)]
+        graph = {
+            (name, i): Task((name, i), partial(_each, function, group)) for i, group in enumerate(groups)
+        }
+        return [result for results in self.compute(Tasks(graph, list(graph))) for result in results]
+
+    def close(self) -> None:
+        """Let go of all that was cached."""
+        self._shards = ShardGraph({}, [], [])
+
+
+def needs_with_chunks(source: ChunkGraph, needs_of: NeedsOf) -> Needs:
+    """Opening a chunk takes time too. Rows that have not been counted are taken to be very many."""
+    needs = needs_of(2**40 if source.lengths is None else sum(source.lengths))
+    opening = _NANOSECONDS_PER_CHUNK * len(source.chunks) // max(needs.n_rows, 1)
+    return needs._replace(row_nanoseconds=needs.row_nanoseconds + opening)
+
+
+def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return list(map(function, items))

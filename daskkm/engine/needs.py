@@ -1,0 +1,76 @@
+"""What a fit and a single pass need of memory, for the plan to share out."""
+
+from typing import NamedTuple
+
+from daskkm.backends.exact.sums import totals_bytes
+from daskkm.engine.memory import Needs
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
+from daskkm.io.chunks import KEPT_BYTES
+from daskkm.io.source import Source
+from daskkm.model.space import Space
+
+_LISTED_ROW_BYTES = 56  # a staged row's shortlist, weight and position
+_CACHED_BLOCK_BYTES, _WIDE_BLOCK_ROWS, _WIDE_BLOCK_BYTES = 2**21, 2**13, 2**24
+_PACKED_BYTES = 24  # for each coordinate of a centre
+_KEPT_IN_FLIGHT = 2  # a block, and what is taken from it
+
+
+class Samples(NamedTuple):
+    """The most rows that the driver draws."""
+
+    plain: int = 0
+    staged: int = 0  # These can go to scratch disk.
+
+
+NO_SAMPLES = Samples()
+
+
+def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: Samples, n_rows: int) -> Needs:
+    n_features, state_bytes = len(space.feature_names), space.backend.state_bytes(k)
+    # A task's running totals, their copy and a sum, with room for the extra centres that swaps try.
+    sums = 3 * totals_bytes(k + k // 4 + 8, n_features, itemsize)
+    n_plain = min(n_rows, samples.plain, max(DRIVER_SAMPLE_VALUES // n_features, 4 * k))
+    n_staged = min(n_rows, samples.staged)
+    return Needs(
+        _job(k, n_features),
+        n_rows,
+        row_bytes=n_features * itemsize,
+        state_bytes=state_bytes,
+        row_nanoseconds=_scan_nanoseconds(k, n_features),
+        task_bytes=sums,
+        reader_bytes=reader_bytes,
+        driver_bytes=n_plain * (n_features * (2 * itemsize + 8) + state_bytes + 48)
+        + n_staged * _LISTED_ROW_BYTES
+        + sums,
+        sample_bytes=n_staged * (n_features + 2) * 4,
+    )
+
+
+def pass_needs(source: Source, k: int, result_bytes: int, task_bytes: int, n_rows: int) -> Needs:
+    """For one pass with k centres, in which a row gives `result_bytes` and a task holds `task_bytes`."""
+    n_features = source.n_features
+    row_bytes = n_features * source.dtype.itemsize
+    whole_row = row_bytes + result_bytes + 16
+    return Needs(
+        _job(k, n_features),
+        n_rows,
+        row_bytes,
+        state_bytes=result_bytes,
+        row_nanoseconds=_scan_nanoseconds(k, n_features) + result_bytes // 4,
+        task_bytes=task_bytes + _KEPT_IN_FLIGHT * KEPT_BYTES * bool(source.kept_schema),
+        reader_bytes=source.reader_bytes,
+        driver_bytes=k * n_features * _PACKED_BYTES,
+        # Blocks stay in the cache, but wide rows get more bytes, as each of their columns costs time.
+        block_bytes=max(
+            _CACHED_BLOCK_BYTES * whole_row // max(row_bytes, result_bytes, 32),
+            min(_WIDE_BLOCK_ROWS * whole_row, _WIDE_BLOCK_BYTES),
+        ),
+    )
+
+
+def _job(k: int, n_features: int) -> str:
+    return f"{k:,} clusters of {n_features:,} features"
+
+
+def _scan_nanoseconds(k: int, n_features: int) -> int:
+    return 8 + n_features + k * (n_features + 4) // 100

@@ -88,6 +88,8 @@ class CachedShard:
         return batch.nbytes + max(batch.n_rows * self.plan.state_bytes, spare)
 
     def use(self, space: Space) -> None:
+        if space.weight_exponent != self.space.weight_exponent:
+            self.held = self.derived = None
         if space.fence is not None and self.space.fence is None:
             self.derived = None
             for i, batch in enumerate(self.held or []):

@@ -29,16 +29,13 @@ from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
 from daskkm.engine.statistics import Statistics
 from daskkm.io.chunks import ArrayChunk, ChunkGraph
+from daskkm.io.columns.features import listing
 from daskkm.io.source import Source
 from daskkm.model.space import Space
 
 T = TypeVar("T")
 
 _sample_names = count()
-
-
-class NoRowsLeft(ValueError):
-    """Every row was left out."""
 
 
 class Tally(NamedTuple):
@@ -88,7 +85,7 @@ class ShardedRows:
         executor.persist(
             ChunkGraph.of([chunk]), partial(fit_needs, space, rows.itemsize, k, 0, Samples(staged=len(rows)))
         )
-        return cls(executor, space)
+        return cls(executor, replace(space, weight_exponent=None))  # These weights have been rescaled.
 
     @property
     def n_passes(self) -> int:
@@ -118,7 +115,7 @@ class ShardedRows:
         results = self.executor.map(phase, task, combine and partial(_combine_counted, combine))
         self.meter.rows_read += sum(rows_read for _, rows_read in results)
         if not (values := [value for value, _ in results if value is not None]):
-            raise NoRowsLeft("No rows are left to cluster: every row has a missing value.")
+            raise self._no_rows_left()
         return values
 
     def reduce(self, phase: str, step: Callable[[CachedShard], T | None], combine: Callable[[T, T], T]) -> T:
@@ -128,6 +125,8 @@ class ShardedRows:
     def collect(self, phase: str, step: Callable[[CachedShard], list[Batch]]) -> list[Batch]:
         """Bring rows to the driver, in the source's order."""
         batches = [batch for batches in self.map(phase, step) for batch in batches]
+        if not batches:
+            raise self._no_rows_left()
         return in_order(batches) or batches[:1]
 
     def look(self, *samplers: Sampler, with_checksum: bool = False) -> tuple[Statistics, list[Points]]:
@@ -181,6 +180,17 @@ class ShardedRows:
         step = partial(steps.worst_fitted, self.space.backend.pack(centers), n_rows)
         return self.reduce("sample", step, partial(steps.worse, n_rows))
 
+    def _no_rows_left(self) -> ValueError:
+        gaps = self.executor.map_reduce("read", steps.count_gaps, operator.add)
+        names, why = np.array(self.space.feature_names, object), "has a missing value"
+        if (gaps == self.executor.n_rows).any():
+            why += f", as there is no value at all in {listing(names[gaps == self.executor.n_rows], 6)}"
+        elif gaps.any():
+            why += f", most often in {names[gaps.argmax()]!r}"
+        else:
+            why = "is an outlier" if self.space.fence is not None else "is a zero vector"
+        return ValueError(f"No rows are left to cluster: every row {why}.")
+
 
 def _run_cached(
     step: Callable[[CachedShard], Any],
@@ -200,6 +210,4 @@ def _combine_counted(combine: Callable[[T, T], T], a: tuple[T, int], b: tuple[T,
 
 
 def _joined(batches: list[Batch]) -> Points:
-    if not batches:
-        raise NoRowsLeft("No rows are left to cluster: every row has a missing value.")
     return Points.of(*Points.joined([batch.points for batch in batches]))

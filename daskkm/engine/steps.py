@@ -10,7 +10,9 @@ from daskkm.backends.exact.sums import SUMS, Grid, add_costs, add_moments
 from daskkm.backends.interface import Assignment, Packed
 from daskkm.engine.batches import Batch
 from daskkm.engine.cache import CachedShard
+from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.sampling import Sampler
+from daskkm.engine.shards import Shard
 from daskkm.engine.statistics import Statistics
 
 Misfits = tuple[Batch, np.ndarray]  # rows, worst first, and their squared distances
@@ -29,6 +31,11 @@ def look(
         for sample, sampler in zip(samples, samplers, strict=True):
             sample.append(sampler.thin(batch, shard.space))
     return statistics and (statistics, samples)
+
+
+def count_gaps(shard: Shard, plan: MemoryPlan) -> np.ndarray | int:
+    """For each feature, in how many rows it is missing."""
+    return sum((~np.isfinite(block.rows)).sum(axis=0) for _, block in shard.blocks(plan.block_rows))
 
 
 def draw(sampler: Sampler, keep: bool, shard: CachedShard) -> list[Batch]:

@@ -1,6 +1,6 @@
 """The space that rows are clustered in: which rows count, and how distance is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ from daskkm.io.chunks import BadRow
 # Sums of weighted squares must stay within float64.
 LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
+WEIGHT_RANGE_BITS = 500  # A weight this many halvings below the heaviest counts as zero.
+
+
+_COSINE_PER_SQUARE = 0.5  # Between unit vectors, 1 − cos is half the squared distance.
 
 
 class Admitted(NamedTuple):
@@ -32,6 +36,8 @@ class Space:
     means: np.ndarray | None = None  # with `deviations`, the z-scores
     deviations: np.ndarray | None = None
     fence: np.ndarray | None = None  # (2, d): rows with a value outside are outliers
+    # During a fit, extreme weights are counted in this power of two.
+    weight_exponent: int | None = field(default=None, kw_only=True)
 
     @cached_property
     def scales(self) -> np.ndarray:
@@ -50,8 +56,12 @@ class Space:
 
     @property
     def cost_per_square(self) -> float:
-        """Between unit vectors, 1 − cos is half the squared distance."""
-        return 0.5 if self.cosine else 1.0
+        """From weighted squares to the inertia that users see."""
+        return self.weight_unit * (_COSINE_PER_SQUARE if self.cosine else 1.0)
+
+    @property
+    def weight_unit(self) -> float:
+        return 2.0 ** (self.weight_exponent or 0)
 
     def admit(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Admitted:
         """Check a block's values, and leave out or refuse the rows that have no place in the space."""
@@ -59,6 +69,9 @@ class Space:
             row = int(np.argmin((weights >= 0) & (weights <= LARGEST_WEIGHT)))
             advice = f"Weights must not be negative, null, NaN or above {LARGEST_WEIGHT:g}."
             raise BadRow(row, f"the weight is {weights[row]}", advice)
+        if weights is not None and self.weight_exponent is not None:
+            weights = np.ldexp(weights, -self.weight_exponent)
+            weights[weights < 2.0**-WEIGHT_RANGE_BITS] = 0
         ranges, factors, usable = column_ranges(rows), None, None
         if not np.abs(ranges[:2]).max() <= LARGEST_VALUE:
             usable = self._finite_rows(rows)
@@ -108,7 +121,7 @@ class Space:
     def to_distances(self, squares: np.ndarray) -> np.ndarray:
         """Turn squares into the distances that users see, in place."""
         return (
-            np.multiply(squares, self.cost_per_square, out=squares)
+            np.multiply(squares, _COSINE_PER_SQUARE, out=squares)
             if self.cosine
             else np.sqrt(squares, out=squares)
         )

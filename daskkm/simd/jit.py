@@ -1,20 +1,13 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.extending import register_jitable
 
-# Numba notices edits to a kernel's own file only, so the cache is named after all kernel sources.
-_PACKAGE = Path(__file__).parents[1]
-_TEXTS = (
-    path.read_bytes() for folder in ("simd", "backends") for path in sorted((_PACKAGE / folder).rglob("*.py"))
-)
-_SOURCES = zlib.crc32(b"".join(text for text in _TEXTS if b"daskkm.simd" in text or b"numba" in text))
+from daskkm.simd.cache import SOURCES, KernelCache
 
 # Kernels never allocate. Without reference counts, passing an array to a helper costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -23,10 +16,10 @@ _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
+    function.__qualname__ += f"_{SOURCES:08x}"
     compiled = njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return compiled
 
 

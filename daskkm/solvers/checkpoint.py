@@ -1,4 +1,4 @@
-"""The checkpoint: a checkpoint of what the fit has finished, and of where its running loops stand.
+"""The checkpoint: a record of what the fit has finished, and of where its running loops stand.
 
 A fit is a pure function of data, settings and seed. So to resume, it simply runs again, and takes from
 the checkpoint whatever is already there.
@@ -70,6 +70,10 @@ class Checkpoint:
             if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
                 self.save()
         return record
+
+    def enter(self, name: str) -> None:
+        """From here on, all stages lie within this one."""
+        self._scope += f"/{name}"
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from daskkm.model.fitted import Model, Step
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.diagnosis import warning_for
 from daskkm.solvers.events import Event, Observer
-from daskkm.solvers.lloyd import ROUNDING_SQUARED, Solution, lloyd
+from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
 from daskkm.solvers.starts import plain
 from daskkm.solvers.starts.effort import Effort
@@ -67,13 +69,10 @@ class Fitter(NamedTuple):
         checkpoint.require_same(**settings.described(), random_state=seed, features=space.feature_names)
         if settings.start_is_given and not callable(settings.init):
             start = plain.given(settings.init, settings.n_clusters, space)
-            checkpoint.require_same(
-                **{
-                    "the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]
-                    if checkpoint.path
-                    else ""
-                }
-            )
+            if checkpoint.path:
+                checkpoint.require_same(
+                    **{"the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]}
+                )
         fingerprint = source.fingerprint() if checkpoint.path else ""
         if fingerprint:
             checkpoint.require_same(files=source.stamps(), data=fingerprint)
@@ -130,11 +129,11 @@ class Fitter(NamedTuple):
         rows, order = self.prepared.rows, solution.ranks.argsort()
         to_cost = rows.space.cost_per_square
         model = Model(
-            space=rows.space,
+            space=replace(rows.space, weight_exponent=None),
             named=self.source.named,
             centers=solution.centers[order],
             sizes=solution.sizes[order],
-            weights=solution.weights[order],
+            weights=solution.weights[order] * rows.space.weight_unit,
             inertias=solution.inertias[order] * to_cost,
             spreads=self.prepared.spreads,
             history=[
@@ -147,7 +146,8 @@ class Fitter(NamedTuple):
             seed=self.seed,
             settings=self.settings.described() | {"n_clusters": len(order)},
         )
-        _warn(model, self.observer.warn)
+        if warning := warning_for(model, rows):
+            self.observer.warn(warning)
         return model
 
     def _start(self, restart: int) -> np.ndarray:
@@ -185,16 +185,3 @@ def _seed(random_state: Any, checkpoint: Checkpoint) -> int:
     if "random_state" in checkpoint.identity:
         return int(checkpoint.identity["random_state"])
     return int.from_bytes((random_state or np.random).bytes(4), "little")
-
-
-def _warn(model: Model, warn: Callable[[str], None]) -> None:
-    k, n_filled = len(model.centers), np.count_nonzero(model.weights)
-    if not model.converged:
-        warn(
-            f"The centres were still moving after max_iter={len(model.history)} iterations. "
-            "Raise max_iter, or raise tol."
-        )
-    elif n_filled < k and model.inertia <= ROUNDING_SQUARED * model.weights.sum():
-        warn(
-            f"The data has only {n_filled} distinct points, so {k - n_filled} of the {k} clusters are empty."
-        )

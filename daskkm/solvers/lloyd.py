@@ -12,6 +12,7 @@ from daskkm.solvers.checkpoint import Checkpoint
 
 # Inertia is a difference of sums about the anchors. Past this ratio it has lost too many digits.
 _MOST_CANCELLATION = 2.0**16
+_MOST_RENUMBERINGS = 32
 # Normalising and users' metrics round, so a row this near a centre is that centre.
 ROUNDING_SQUARED = 1e-28
 
@@ -59,7 +60,9 @@ def lloyd(
         if on_iteration:
             on_iteration(now)
     # The last assignment may have changed the clusters' order, and with it the way that ties fall.
-    while largest_first and (assign.ranks(now) != now.ranks).any():
+    for _ in range(_MOST_RENUMBERINGS * largest_first):
+        if (assign.ranks(now) == now.ranks).all():
+            break
         now = assign(now.centers, now)
     return now
 

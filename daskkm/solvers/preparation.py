@@ -1,5 +1,6 @@
 """Before any centre exists: count and check the rows, set the fence and the scaling, and draw a sample."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -14,12 +15,14 @@ from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
 from daskkm.engine.statistics import Statistics
 from daskkm.model.settings import Settings
+from daskkm.model.space import WEIGHT_RANGE_BITS
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.fence import fence_around, is_rounding_noise
 
 # The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
 _PROFILE_SEED = 0x5EED
 _PROFILE_ROWS = 1024
-_FENCE_WIDTHS = 3
+_PLAIN_WEIGHT_BITS = 64
 _NARROWEST_RANGE = 1e-140  # Below it, squared distances underflow.
 
 
@@ -62,6 +65,11 @@ class Prepared:
         if by_checksum:
             checkpoint.require_same(data=str(look().checksum))
         statistics = checkpoint.once("survey", Statistics, look)
+        if (exponent := _weight_exponent(statistics)) is not None:
+            checkpoint.enter("rescaled")
+            self.rows = rows = rows.within(replace(rows.space, weight_exponent=exponent), None)
+            self._sample = self._typical = None
+            statistics = checkpoint.once("survey", Statistics, partial(self._look, False))
         _check_enough(statistics, settings.n_clusters, n_offered)
         self.rows = rows.within(rows.space, statistics)
         fence, medians, self.spreads = checkpoint.once("outline", _Outline, self._outline)
@@ -73,13 +81,16 @@ class Prepared:
             )
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
         if settings.scale:
-            means, self.spreads = checkpoint.once(
-                "moments", _Moments, lambda: _Moments(*self.rows.moments(medians))
+            means, self.spreads = checkpoint.once("moments", _Moments, partial(self._moments, medians))
+            statistics_inside = self.rows.statistics
+            # A constant column keeps its units, unless its rounding noise would then count.
+            units = np.where(
+                statistics_inside.least < statistics_inside.greatest, np.maximum(np.abs(means), 1), 1
             )
             space = replace(
-                self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, 1.0)
+                self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, units)
             )
-            self.rows = rows.within(space, self.rows.statistics)
+            self.rows = rows.within(space, statistics_inside)
         _check_resolved(self.rows)
         self.n_missing, self.n_outliers = (
             n_offered - statistics.n_rows,
@@ -120,15 +131,19 @@ class Prepared:
         self._sample = sample[0] if sample and self._guess_holds() else None
         return statistics
 
+    def _moments(self, medians: np.ndarray) -> _Moments:
+        statistics, (means, spreads) = self.rows.statistics, self.rows.moments(medians)
+        return _Moments(means, np.where(is_rounding_noise(statistics.least, statistics.greatest), 0, spreads))
+
     def _outline(self) -> _Outline:
         rows, fence = self.rows, np.empty(0)
         n_counted = rows.executor.n_rows if self._most_rows_count() else rows.statistics.n_weighty
         values = (self._typical or rows.draw(_even_sampler(_PROFILE_SEED, self._n_typical, n_counted))).rows
         self._typical = None
         if self._fenced:
-            fence = _fence(values)
+            fence = fence_around(values)
             inside = ~replace(rows.space, fence=fence).outside(values)
-            values = values[inside][:: 1 + len(values) // (4 * _PROFILE_ROWS)]
+            values = (values[inside] if inside.any() else values)[:: 1 + len(values) // (4 * _PROFILE_ROWS)]
         medians = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)
         return _Outline(fence, medians, rows.space.as_centers(values).std(axis=0))
 
@@ -136,7 +151,7 @@ class Prepared:
 def profile_size(settings: Settings, n_features: int) -> int:
     """Percentiles need many more rows than a rough spread does."""
     if settings.outliers == "exclude":
-        return max(_PROFILE_ROWS, DRIVER_SAMPLE_VALUES // 2 // n_features)
+        return max(2 * _PROFILE_ROWS, DRIVER_SAMPLE_VALUES // 2 // n_features)
     return max(_PROFILE_ROWS // 4, min(_PROFILE_ROWS, 2**16 // n_features))
 
 
@@ -160,10 +175,11 @@ def importance_sampler(
     return Sampler(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), packed)
 
 
-def _fence(values: np.ndarray) -> np.ndarray:
-    low, high = np.transpose([np.percentile(column.astype(np.float64), [1, 99]) for column in values.T])
-    width = np.where(high > low, _FENCE_WIDTHS * (high - low), np.finfo(np.float64).max / 2)
-    return np.array([low - width, high + width])
+def _weight_exponent(statistics: Statistics) -> int | None:
+    """The power of two to count weights in, if products with them could overflow or vanish."""
+    exponent = math.frexp(statistics.heaviest)[1]
+    is_plain = abs(exponent) <= _PLAIN_WEIGHT_BITS and statistics.weight_bit >= exponent - WEIGHT_RANGE_BITS
+    return None if is_plain else max(exponent, -1000)
 
 
 def _check_enough(statistics: Statistics, k: int, n_offered: int) -> None:

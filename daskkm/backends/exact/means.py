@@ -77,23 +77,19 @@ def _finish(
         if not out.weights[j] > 0:
             continue
 
-        to_center = to_anchor = splat(0.0, EXACT_LANES)
+        # Σw|x − p|² = Σw|x − mean|² + W|mean − p|² holds for the anchor and for the centre. The difference is
+        # taken as a product, so a column in which the two agree adds nothing, however large its values.
+        gain = alone = splat(0.0, EXACT_LANES)
         for vector in strides(0, n_vectors, 1):
             high, low = _sum_limbs(limbs, vector, grid)
             guess = high / weight
             correction = (fma(0.0 - guess, weight, high) + low - guess * weight_low) / weight
-            at, scale = (
-                j * scales.size + vector * EXACT_LANES,
-                load(scales, vector * EXACT_LANES, EXACT_LANES),
-            )
-            from_center = (guess - load(out.means, at, EXACT_LANES) + correction) * scale
-            from_anchor = (guess - load(anchors, at, EXACT_LANES) + correction) * scale
-            to_center, to_anchor = (
-                to_center + from_center * from_center,
-                to_anchor + from_anchor * from_anchor,
-            )
-            store(out.means, at, guess + correction)
-
-        # Σw|x − p|² = Σw|x − mean|² + W|mean − p|² holds for the anchor and for the centre.
-        scatter = max(cost - out.weights[j] * total(to_anchor), 0.0) if limbs[COUNT] > 1 else 0.0
-        out.inertia[j], out.costs[j] = scatter + out.weights[j] * total(to_center), cost
+            at = j * scales.size + vector * EXACT_LANES
+            center, anchor = load(out.means, at, EXACT_LANES), load(anchors, at, EXACT_LANES)
+            scale, mean = load(scales, vector * EXACT_LANES, EXACT_LANES), guess + correction
+            to_both = ((guess - center + correction) + (guess - anchor + correction)) * scale
+            gain = gain + (center - anchor) * scale * to_both
+            alone = alone + (mean - center) * scale * ((mean - center) * scale)
+            store(out.means, at, mean)
+        inertia = cost - out.weights[j] * total(gain) if limbs[COUNT] > 1 else out.weights[j] * total(alone)
+        out.inertia[j], out.costs[j] = max(inertia, 0.0), cost

@@ -85,7 +85,10 @@ def _deposit(totals: np.ndarray, j: int, vector: int, values: Any, sign: int, gr
 def _deposit_cost(totals: np.ndarray, j: int, cost: float, sign: int) -> None:
     pattern = np.float64(cost).view(np.int64)
     exponent = pattern >> 52 & 2047
-    mantissa = ((pattern & (2**52 - 1)) >> 4 | 2**48) * (exponent > 0)
+    mantissa, exponent = (
+        (pattern & (2**52 - 1)) >> 4 | (exponent > 0) << 48,
+        max(exponent, int64(1)),
+    )  # or subnormal
     limb, shift = uint64(exponent) // uint64(COST_LIMB_BITS), int64(uint64(exponent) % uint64(COST_LIMB_BITS))
     limbs, mask, high = totals[uint64(j)], 2**COST_LIMB_BITS - 1, mantissa >> (COST_LIMB_BITS - shift)
     limbs[limb + uint64(COSTS)] += sign * (mantissa << shift & mask)

@@ -1,0 +1,47 @@
+"""Compiled kernels on disk, one file for each kernel, signature and CPU.
+
+Numba's own cache numbers its files through an index. Two processes that fill it at once can take the same
+number, and from then on one runs the other's code. Here a file's name says all that its contents depend on.
+"""
+
+import hashlib
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+# Numba notices edits to a kernel's own file only, but a kernel has the code of all that it calls.
+_PACKAGE = Path(__file__).parents[1]
+_TEXTS = (
+    path.read_bytes() for name in ("simd", "backends") for path in sorted((_PACKAGE / name).rglob("*.py"))
+)
+SOURCES = zlib.crc32(b"".join(text for text in _TEXTS if b"daskkm.simd" in text or b"numba" in text))
+
+
+class _Files(IndexDataCacheFile):
+    def load(self, key: Any) -> Any:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return self._load_data(self._name_of(key))
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name_of(key), data)
+
+    def _name_of(self, key: Any) -> str:
+        """The key has the signature, and the CPU's name and features."""
+        digest = hashlib.sha256(repr((key, numba.__version__)).encode()).hexdigest()[:16]
+        return f"{self._index_name.removesuffix('.nbi')}.{digest}.nbc"
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, None)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # With a full disk, the next process compiles again.
+            super().save_overload(sig, data)

@@ -61,8 +61,10 @@ def numeric_array(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, without a copy if `values` is one. Masked values and None become NaN."""
     if type(values) is not np.ndarray:
         refuse_sparse(values, name)
+    if isinstance(values, list | tuple) and any(map(is_masked, set(map(type, values)))):
+        values = [_unmasked(row) for row in values]
     try:
-        array = np.asarray(values)
+        array = np.asarray(_unmasked(np.asanyarray(values)))
     except ValueError:
         raise ValueError(f"The rows of {name} differ in length. Give every row the same features.") from None
     if array.dtype == object:
@@ -71,9 +73,23 @@ def numeric_array(values: Any, name: str) -> np.ndarray:
         except (TypeError, ValueError) as error:
             raise NotNumbers(f"{name} must hold numbers: {error}") from None
     check_numeric(array.dtype, name)
-    if type(values).__name__ == "MaskedArray":  # By name, as NumPy loads `ma` only on demand.
-        return np.where(values.mask, np.nan, array)
     return array
+
+
+def is_masked(kind: type) -> bool:
+    """Whether this is a class of masked arrays: NumPy's, one derived from it, or one like it."""
+    return issubclass(kind, np.ndarray) and hasattr(kind, "mask")
+
+
+def _unmasked(values: Any) -> Any:
+    if is_masked(type(values)) and (values.dtype == object or is_real(values.dtype)):
+        return np.where(np.asarray(values.mask), np.nan, np.asarray(values))
+    return values
+
+
+def is_real(dtype: np.dtype) -> bool:
+    """NumPy's own real numbers, and those that a library adds, such as bfloat16."""
+    return dtype.kind in "biuf" or np.can_cast(dtype, np.float32)
 
 
 def refuse_sparse(values: Any, name: str) -> None:
@@ -84,7 +100,7 @@ def refuse_sparse(values: Any, name: str) -> None:
 def check_numeric(dtype: np.dtype, name: str) -> None:
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported. Split {name} into its real and imaginary parts.")
-    if dtype.kind not in "biuf":
+    if not is_real(dtype):
         found = "strings" if dtype.kind in "SUT" else dtype
         raise ValueError(f"{name} must hold numbers, not {found}. Convert them to numbers first.")
 

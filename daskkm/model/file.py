@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskkm.io.columns.arrow import from_numpy, numbers
-from daskkm.io.files.atomic import PathLike, check_replaceable, replacing
-from daskkm.io.parquet.catalog import MODEL_KEY
+from daskkm.io.files.atomic import PathLike, check_replaceable, local_path, replacing
+from daskkm.io.parquet.footers import MODEL_KEY
 from daskkm.model.fitted import Model, Step
-from daskkm.model.space import Metric, Space
+from daskkm.model.settings import CHOICES, Settings
+from daskkm.model.space import LARGEST_VALUE, Metric, Space
 
 FORMAT_VERSION = 1
 
 _DIGEST_KEY = b"daskkm.sha256"
 _PLAIN_FIELDS = ("named", "converged", "n_passes", "n_missing", "n_outliers", "seed", "settings")
 _SPACE_ARRAYS = ("means", "deviations", "fence")
+_DAMAGE = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    pa.ArrowException,
+)
 
 
 def check_model_path(path: PathLike) -> None:
@@ -57,7 +69,7 @@ def save_model(model: Model, path: PathLike) -> None:
 
 
 def load_model(path: PathLike, metric: Metric | None = None) -> Model:
-    facts, (sizes, weights, inertias, centers) = _read(Path(path).expanduser())
+    facts, (sizes, weights, inertias, centers) = _read(local_path(path))
     settings = facts["settings"]
     if (settings["metric"] == "callable") != (metric is not None):
         raise ValueError(
@@ -66,14 +78,14 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
             if metric is None
             else f"{path} was fitted with the {settings['metric']} metric, so it takes no other."
         )
-    arrays = [None if facts[name] is None else np.array(facts[name]) for name in _SPACE_ARRAYS]
+    arrays = [None if facts[name] is None else np.array(facts[name], float) for name in _SPACE_ARRAYS]
     return Model(
         Space(facts["features"], metric or settings["metric"], settings["missing"], *arrays),
         centers=centers.reshape(len(sizes), -1),
         sizes=sizes,
         weights=weights,
         inertias=inertias,
-        spreads=np.array(facts["spreads"]),
+        spreads=np.array(facts["spreads"], float),
         history=[Step(*step) for step in facts["history"]],
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
@@ -93,9 +105,10 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
                 floats = [numbers(column, np.dtype(float)) for column in (*columns[:3], columns[3].flatten())]
                 arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:])]
                 if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
+                    _check_sense(facts, *arrays)
                     return facts, arrays
                 raise ValueError("its checksum does not match")
-        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is not a daskkm model: {error}") from None
     if facts is None:
         raise ValueError(f"{path} is a Parquet file, but not a daskkm model.")
@@ -103,6 +116,41 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
         f"{path} has format version {facts['format_version']}, and this daskkm reads up to {FORMAT_VERSION}. "
         "Upgrade daskkm to open it."
     )
+
+
+def _check_sense(
+    facts: dict[str, Any], sizes: np.ndarray, weights: np.ndarray, inertias: np.ndarray, centers: np.ndarray
+) -> None:
+    """A checksum shows only that the file is as it was written, and kernels trust the shapes."""
+    features, settings = facts["features"], facts["settings"]
+    k, d = len(sizes), len(features)
+    stand_ins = {
+        "init": "auto" if settings["init"] in ("array", "callable") else settings["init"],
+        "metric": "euclidean" if settings["metric"] == "callable" else settings["metric"],
+    }
+
+    def holds(name: str, shape: tuple[int, ...], least: float, most: float = np.inf) -> bool:
+        values = np.array(facts[name], float)
+        return values.shape == shape and bool(((least <= values) & (values <= most)).all())
+
+    sensible = {
+        "features": isinstance(features, list) and d > 0 and all(isinstance(name, str) for name in features),
+        "settings": Settings(**settings | stand_ins).described().keys() == settings.keys()
+        and stand_ins["init"] in CHOICES["init"],
+        "centres": k > 0 and len(centers) == k * d and (np.abs(centers) <= 2 * LARGEST_VALUE).all(),
+        "totals": all((totals >= 0).all() for totals in (sizes, weights, inertias)),
+        "spreads": holds("spreads", (d,), 0),
+        "scales": (facts["means"] is None and facts["deviations"] is None)
+        or (
+            holds("means", (d,), -2 * LARGEST_VALUE, 2 * LARGEST_VALUE)
+            and holds("deviations", (d,), math.ulp(0))
+        ),
+        "fence": facts["fence"] is None or holds("fence", (2, d), -np.inf),
+        "history": all(isinstance(value, int | float) for step in facts["history"] for value in Step(*step)),
+        "counts": all(isinstance(facts[name], int) for name in _PLAIN_FIELDS if name != "settings"),
+    }
+    if nonsense := [name for name, is_sensible in sensible.items() if not is_sensible]:
+        raise ValueError(f"it has impossible {' and '.join(nonsense)}")
 
 
 def _digest(text: bytes, arrays: list[np.ndarray]) -> bytes:

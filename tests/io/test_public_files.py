@@ -4,6 +4,7 @@ import pytest
 from helpers import rows_of
 from numpy.testing import assert_array_equal
 
+from daskkm.io.columns.structs import has_fields
 from daskkm.io.parquet.inspection import inspect
 from daskkm.io.parquet.source import open_parquet
 
@@ -28,6 +29,8 @@ def test_every_file_gives_the_values_of_pyarrow_or_names_the_cause(public_data):
             continue
         table, found = pq.read_table(path, partitioning=None), inspect(path)
         assert found.n_rows == len(table)
+        while any(map(has_fields, table.schema.types)):
+            table = table.flatten()
         for column in found.columns:
             dataset = open_parquet(path, [column.name])
             if column.role == "number" or column.width:

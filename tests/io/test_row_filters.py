@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -101,3 +102,41 @@ def test_ruled_out_row_groups_are_not_read(tmp_path):
     dataset = open_parquet(path, filters=[("x", ">=", 1500)])
     assert dataset.n_rows is None
     assert len(rows_of(dataset)) == dataset.n_rows == 500
+
+
+@pytest.mark.parametrize("row_group_size", [1, 3])
+def test_a_value_means_what_a_float32_column_would_store(tmp_path, row_group_size):
+    path = write(tmp_path / "a.parquet", {"x": np.float32([0, 0.1, 0.2])}, row_group_size=row_group_size)
+    filters = ["x in (0.1)", "x = 0.1", "x <= 0.1", "x > 0.1"]
+    assert [len(rows_of(open_parquet(path, filters=text))) for text in filters] == [1, 1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        "time = 1970-01-01T00:00:00.000000001",
+        [("time", "==", np.datetime64(1, "ns"))],
+        [("time", "in", [pd.Timestamp(1)])],
+        [("span", "==", np.timedelta64(1, "ns"))],
+        [("span", "==", pd.Timedelta(1))],
+        "clock > 00:00 and clock < 00:00:00.000000002",
+        "price = 1.000000000000000001",
+        "n > 9007199254740992.5 and n < 9007199254740993.5",
+        "text = 9007199254740993",
+    ],
+)
+def test_no_digit_of_a_value_is_lost(tmp_path, filters):
+    kinds = {"time": pa.timestamp("ns"), "span": pa.duration("ns"), "clock": pa.time64("ns")}
+    columns = {name: pa.array(range(3), kind) for name, kind in kinds.items()} | {
+        "row": np.arange(3.0),
+        "price": [Decimal(f"1.{i:018}") for i in range(3)],
+        "n": [2**53 + i for i in range(3)],
+        "text": [str(2**53 + i) for i in range(3)],
+    }
+    path = write(tmp_path / "a.parquet", columns, row_group_size=1)
+    assert rows_of(open_parquet(path, ["row"], filters=filters)).tolist() == [[1]]
+
+
+def test_endless_parentheses_are_refused():
+    with pytest.raises(ValueError, match="fewer parentheses"):
+        parse_where("(" * 5000)

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import numpy as np
@@ -58,6 +59,32 @@ def test_damage_is_an_error_or_harmless(saved):
     saved.write_bytes(whole[:-20])
     with pytest.raises(ValueError, match="damaged"):
         daskkm.load(saved)
+
+
+@pytest.mark.parametrize(
+    "nonsense",
+    [
+        {"features": ["a", "b"]},
+        {"features": "abc"},
+        {"means": [0, 0, 0]},
+        {"means": [0], "deviations": [1]},
+        {"means": [0, 0, 0], "deviations": [1, 0, 1]},
+        {"fence": [[0], [1]]},
+        {"spreads": None},
+        {"history": [[1]]},
+        {"settings": {}},
+        {"n_passes": "many"},
+    ],
+)
+def test_nonsense_under_a_valid_checksum_is_refused(saved, nonsense):
+    table = pq.read_table(saved)
+    text = json.dumps(json.loads(table.schema.metadata[b"daskkm.model"]) | nonsense).encode()
+    arrays = [np.array(table[name].to_pylist()) for name in ("size", "weight", "inertia", "center")]
+    digest = hashlib.sha256(text + b"".join(array.tobytes() for array in arrays)).hexdigest()
+    pq.write_table(table.replace_schema_metadata({"daskkm.model": text, "daskkm.sha256": digest}), saved)
+    with pytest.raises(ValueError, match="is damaged") as caught:
+        daskkm.load(saved)
+    assert "checksum" not in str(caught.value)
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):

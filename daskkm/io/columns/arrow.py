@@ -34,6 +34,14 @@ def plain(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+
+
 def is_fractional(kind: pa.DataType) -> bool:
     return types.is_floating(kind) or types.is_decimal(kind)
 
@@ -72,6 +80,21 @@ def from_numpy(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
 
 
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """Numbers or booleans as they are, and times as counts of their unit. A null gives any value."""
+    kind = array.type
+    if types.is_boolean(kind):
+        return _bits(array, 1)
+    code = "f" if types.is_floating(kind) else "u" if types.is_unsigned_integer(kind) else "i"
+    return _view(array, np.dtype(f"{code}{kind.byte_width}"))
+
+
+def is_valid(array: pa.Array) -> np.ndarray:
+    if 0 < array.null_count < len(array):
+        return _bits(array, 0)
+    return np.full(len(array), not array.null_count)
+
+
 def from_text(text: str) -> pa.Array:
     """An array of one string."""
     data = text.encode(errors="backslashreplace")
@@ -87,7 +110,7 @@ def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
             array = array.cast(pa.string())  # Arrow's direct cast can miss the nearest float.
         array = array.cast(_FLOATS[dtype], safe=False)
     values = _view(array, dtype)
-    return np.where(_is_valid(array), values, dtype.type(np.nan)) if array.null_count else values
+    return np.where(is_valid(array), values, dtype.type(np.nan)) if array.null_count else values
 
 
 def addresses(arrays: Iterable[pa.Array], dtype: np.dtype) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -102,25 +125,35 @@ def addresses(arrays: Iterable[pa.Array], dtype: np.dtype) -> tuple[np.ndarray, 
     return np.array(found, np.uintp), copies
 
 
+def has_values(array: pa.Array) -> bool:
+    """Whether a column of numbers or vectors has a row that is not null, NaN or empty."""
+    array = plain(array)
+    if is_vector(array.type):
+        return bool((vector_lengths(array) > 0).any())
+    if types.is_floating(array.type):
+        return bool((is_valid(array) & ~np.isnan(to_numpy(array))).any())
+    return array.null_count < len(array)
+
+
 def vector_lengths(array: pa.Array) -> np.ndarray:
     """The length of each vector, and -1 for a null."""
     if types.is_null(array.type):
         return np.full(len(array), -1)
     if is_spark_vector(array.type):
-        sizes = _integers(array.field("size"))
+        sizes = to_numpy(array.field("size"))
         lengths = np.where(_is_sparse(array), sizes, vector_lengths(array.field("values")))
     elif types.is_fixed_size_list(array.type):
         lengths = np.full(len(array), array.type.list_size)
     else:
-        lengths = np.diff(_integers(array.offsets))
-    return np.where(_is_valid(array), lengths, -1) if array.null_count else lengths
+        lengths = np.diff(to_numpy(array.offsets))
+    return np.where(is_valid(array), lengths, -1) if array.null_count else lengths
 
 
 def vectors(array: pa.Array, name: str, width: int, dtype: np.dtype) -> np.ndarray:
-    """A column of vectors as a matrix, with a row of NaN for a null: a view if it already is that."""
+    """A column of vectors as a matrix, with a row of NaN for a null or empty one: a view if it can be."""
     array = plain(array)
     lengths = vector_lengths(array)
-    present = lengths >= 0
+    present = lengths > 0
     if (ragged := present & (lengths != width)).any():
         row = int(ragged.argmax())
         problem = f"column {name!r} has {lengths[row]} values where earlier rows have {width}"
@@ -142,12 +175,12 @@ def _spark_vectors(
 ) -> np.ndarray:
     _, _, index_lists, value_lists = array.flatten()
     values = numbers(value_lists.flatten(), dtype)
-    sparse = _is_sparse(array) & present
+    sparse = _is_sparse(array) & is_valid(array)
     if present.all() and not sparse.any():
         return values.reshape(-1, width)
 
     counts = vector_lengths(value_lists).clip(0)
-    indices = _integers(index_lists.flatten())
+    indices = to_numpy(index_lists.flatten())
     owners = np.repeat(np.arange(len(array)), vector_lengths(index_lists).clip(0))
     broken = np.bincount(owners, minlength=len(array)) != counts * sparse
     broken[owners[(indices < 0) | (indices >= width)]] = True
@@ -163,18 +196,14 @@ def _spark_vectors(
 
 
 def _is_sparse(spark_vectors: pa.StructArray) -> np.ndarray:
-    return _integers(spark_vectors.field("type")) == 0
-
-
-def _integers(array: pa.Array) -> np.ndarray:
-    return _view(array, np.dtype(f"i{array.type.byte_width}"))
+    return to_numpy(spark_vectors.field("type")) == 0
 
 
 def _view(array: pa.Array, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
 
 
-def _is_valid(array: pa.Array) -> np.ndarray:
-    bits = np.frombuffer(array.buffers()[0], np.uint8, offset=array.offset // 8)
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    bits = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[array.offset // 8 :]
     skipped = array.offset % 8
     return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(bool)

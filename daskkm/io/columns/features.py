@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import pyarrow as pa
 
-from daskkm.io.columns import arrow
+from daskkm.io.columns import arrow, structs
 
 _ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SAVED_INDEX = re.compile(r"__index_level_\d+__")
 _ID_WORDS = {"id", "ids", "idx", "index", "key", "pk", "uid", "uuid", "rowid", "userid", "row", "unnamed"}
 _LABEL_WORDS = {"label", "labels", "class", "target", "cluster", "category"}
 
@@ -47,31 +48,77 @@ def model_columns(features: Sequence[str], available: Collection[str]) -> list[s
 
 
 def numeric_columns(types: Mapping[str, pa.DataType]) -> list[str]:
-    numeric = [name for name, kind in types.items() if arrow.is_number(arrow.element_type(kind))]
-    if not numeric:
-        raise ValueError(f"The data has no numeric column to cluster, only {listing(types) or 'keys'}.")
-    return numeric
+    """Fields of structs count only where nothing else does."""
+    if numeric := _numeric(types) or _numeric(structs.leaves(types)):
+        return numeric
+    raise ValueError(f"The data has no numeric column to cluster, only {listing(types) or 'keys'}.")
 
 
-def default_columns(types: Mapping[str, pa.DataType]) -> list[str]:
-    """The features when none are named. One id among them ruins a fit without a sign, so doubt refuses."""
-    numeric = numeric_columns(types)
+def default_columns(
+    types: Mapping[str, pa.DataType], unusable: Callable[[list[str]], list[str]]
+) -> list[str]:
+    """The features when none are named. One id among them ruins a fit without a sign, so doubt refuses.
+
+    `unusable(columns)` gives those that the refusal should not propose.
+    """
+    numeric_columns(types)
+    leaves = structs.leaves(types)
+    if chosen := _beyond_doubt(types) or _beyond_doubt(leaves):
+        return chosen
+    numeric = _numeric(leaves)
+    raise ValueError(
+        "It is not clear which columns to cluster, and an id or a label among them would spoil the fit. "
+        + proposal(numeric, unusable(numeric))
+    )
+
+
+def proposal(numeric: Sequence[str], unusable: Collection[str]) -> str:
+    """A selection to paste, and why it leaves columns out."""
+    usable = [name for name in numeric if name not in unusable]
+    likely = [name for name in usable if not _is_id_or_label(name)] or usable
+    doubtful = [name for name in usable if name not in likely]
+    reasons = f"Named like an id or a label: {listing(doubtful)}. " if doubtful else ""
+    reasons += f"Without values, or not readable in every file: {listing(unusable)}. " if unusable else ""
+    if not likely:
+        return f"{reasons}No other column is numeric."
+    return (
+        f"{reasons}Choose from the {'other ' if reasons else ''}numeric columns: "
+        f"columns={json.dumps(likely, ensure_ascii=False)}, "
+        f"or on the command line --columns {shlex.quote(','.join(likely))}"
+    )
+
+
+def refuse_ids(types: Mapping[str, pa.DataType]) -> None:
+    """Every column of a frame is a feature, so one that plainly numbers the rows must not be there."""
+    named = [
+        name for name in types if _words(name)[-1:] in (["id"], ["index"]) or _SAVED_INDEX.fullmatch(name)
+    ]
+    if ids := [name for name in named if pa.types.is_integer(types[name])]:
+        others = json.dumps([name for name in types if name not in ids], ensure_ascii=False)
+        raise ValueError(
+            "It is not clear which columns to cluster: every column of a frame is a feature, and an id among "
+            f"them would spoil the fit. Integers named like one: {listing(ids)}. "
+            f"Select the other columns, {others}, or convert it to floats if it is a feature."
+        )
+
+
+def _numeric(types: Mapping[str, pa.DataType]) -> list[str]:
+    return [name for name, kind in types.items() if arrow.is_number(arrow.element_type(kind))]
+
+
+def _beyond_doubt(types: Mapping[str, pa.DataType]) -> list[str]:
+    numeric = _numeric(types)
     vectors = [name for name in numeric if arrow.is_vector(types[name])]
     floats = [name for name in numeric if arrow.is_fractional(types[name])]
     counts = [name for name in numeric if pa.types.is_integer(types[name]) and not _is_id_or_label(name)]
     if len(vectors) == 1 and not floats:
         return vectors
-    if len(types) in (len(floats), len(counts)):
-        return numeric
-    likely = [name for name in numeric if not _is_id_or_label(name)] or numeric
-    doubtful = [name for name in numeric if name not in likely]
-    raise ValueError(
-        "It is not clear which columns to cluster, and an id or a label among them would spoil the fit. "
-        + (f"Named like one: {listing(doubtful)}. Choose from the other" if doubtful else "Choose from the")
-        + f" numeric columns: columns={json.dumps(likely, ensure_ascii=False)}, "
-        f"or on the command line --columns {shlex.quote(','.join(likely))}"
-    )
+    return numeric if len(types) in (len(floats), len(counts)) else []
 
 
 def _is_id_or_label(name: str) -> bool:
-    return any(word.lower() in _ID_WORDS | _LABEL_WORDS for word in _WORD.findall(name))
+    return not (_ID_WORDS | _LABEL_WORDS).isdisjoint(_words(name))
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]

@@ -10,8 +10,8 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from daskkm.io.chunks import Block
-from daskkm.io.columns import arrow
+from daskkm.io.chunks import KEPT_BYTES, Block
+from daskkm.io.columns import arrow, sizes, times
 from daskkm.simd.transpose import interleave
 
 _FLOAT64 = np.dtype(np.float64)
@@ -37,7 +37,7 @@ class Layout:
     def n_features(self) -> int:
         return sum(width or 1 for width in self.widths.values())
 
-    @property
+    @cached_property
     def needed(self) -> list[str]:
         """Every column that a block is made from."""
         weight = [self.weight] if isinstance(self.weight, str) else []
@@ -47,7 +47,19 @@ class Layout:
     def batch_rows(self) -> int:
         """How many rows to convert at once: few enough for the cache, but each column costs some Python."""
         n_values = min(max(_BATCH_VALUES, _COLUMN_VALUES * len(self.widths)), _MAX_BATCH_VALUES)
-        return max(1, n_values // self.n_features)
+        return max(1, min(n_values // self.n_features, KEPT_BYTES // max(self._fixed_kept_bytes, 1)))
+
+    @cached_property
+    def _fixed_kept_bytes(self) -> int:
+        return sum(sizes.fixed_bytes(field.type) or 0 for field in self.kept or [])
+
+    @cached_property
+    def unsized_kept(self) -> list[str]:
+        return [field.name for field in self.kept or [] if sizes.fixed_bytes(field.type) is None]
+
+    def spans(self, n_rows: int, row_sizes: Iterable[np.ndarray]) -> list[tuple[slice, int]]:
+        """Cut rows into spans whose kept columns fit a block, given the sizes of the `unsized_kept` ones."""
+        return sizes.spans(n_rows, sum(row_sizes, self._fixed_kept_bytes), KEPT_BYTES)
 
     @cached_property
     def _runs(self) -> list[tuple[int | None, list[str]]]:
@@ -168,4 +180,10 @@ def _contents(width: int | None) -> str:
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
     array = arrow.plain(array)
-    return array if array.type == kind else array.cast(kind)
+    if array.type == kind:
+        return array
+    if arrow.is_text(array.type) and pa.types.is_timestamp(kind):  # A hive key that other files store.
+        array = times.from_text(array, zoned=kind.tz is not None)
+    # INT96 times are read as nanoseconds where they fit, even if other rows need a wider range.
+    drops_nanoseconds = pa.types.is_timestamp(kind) and getattr(array.type, "unit", None) == "ns"
+    return array.cast(kind, safe=not drops_nanoseconds)

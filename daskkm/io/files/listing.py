@@ -1,28 +1,26 @@
-"""From paths, folders and globs to files in order, with their hive keys."""
+"""From paths, folders and globs to files in order."""
 
 from __future__ import annotations
 
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from glob import escape, has_magic
-from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
-import pyarrow as pa
 from fsspec.utils import glob_translate
 
 from daskkm.io.files.storage import File, Storage
+from daskkm.io.files.tables import refuse_tables, refuse_wildcard
+from daskkm.io.files.urls import without_query
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-Keys = dict[str, int | str | None]
-
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # Not "01", which a number would not give back.
-_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Listing:
     """What one path, folder or glob holds."""
 
     storage: Storage
-    root: str  # the deepest folder that the path names
+    root: str = field(repr=False)  # the deepest folder that the path names
     files: list[File]
 
     def would_include(self, path: str) -> bool:
@@ -40,89 +38,153 @@ class Listing:
         inside = path.removeprefix(root.rstrip("/") + "/")
         return inside != path and re.match(glob_translate(rest), inside) is not None
 
+    def steps(self, path: str) -> list[str]:
+        """The names along a path, as they are spelt on the disk that holds it."""
+        if self.storage.is_web:
+            return [unquote(step) for step in self.storage.name(path).split("/")]
+        return path.split("/")
+
 
 def has_parquet_suffix(path: str) -> bool:
-    return path.lower().endswith((".parquet", ".parq", ".pq"))
+    return without_query(path).lower().endswith((".parquet", ".parq", ".pq"))
 
 
 def list_paths(paths: Paths, options: Mapping[str, Any] | None) -> list[Listing]:
     if isinstance(paths, str | os.PathLike):
-        paths = [paths]
+        named = [os.fspath(paths)]
     else:  # A shell's wildcard brings the markers along.
-        paths = [p for p in paths if has_parquet_suffix(str(p)) or not _is_marker(os.path.basename(p))]
-    if not paths or not all(map(os.fspath, paths)):
+        named = [os.fspath(path) for path in paths]
+        named = [p for p in named if has_parquet_suffix(p) or "://" in p or not _is_hidden(p)]
+    if not named or not all(named):
         raise ValueError("No path was given. Name a Parquet file, a folder or a glob.")
-    return [_list(Storage(path, options)) for path in paths]
-
-
-def hive_keys(listings: Sequence[Listing]) -> tuple[dict[str, pa.DataType], list[Keys]]:
-    """The types of the `key=value` folders below the paths' common root, and each file's values."""
-    levels = zip(*(listing.root.split("/") for listing in listings), strict=False)
-    depth = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
-    texts = [_folder_keys(file.path.split("/")[depth:-1]) for listing in listings for file in listing.files]
-    names = dict.fromkeys(name for found in texts for name in found)
-    whole = {name for name in names if all(_INTEGER.fullmatch(found.get(name, "0")) for found in texts)}
-    values: list[Keys] = [
-        {name: int(text) if name in whole else text for name, text in found.items()} for found in texts
-    ]
-    return {name: pa.int64() if name in whole else pa.string() for name in names}, values
-
-
-def _folder_keys(folders: Sequence[str]) -> dict[str, str]:
-    pairs = (folder.partition("=") for folder in folders)
-    return {unquote(key): unquote(value) for key, equals, value in pairs if equals and value != _NULL_KEY}
+    listings = [_list(Storage(path, options)) for path in named]
+    if len(local := [listing for listing in listings if not listing.storage.remote]) > 1:
+        refuse_wildcard(local[0].storage, {file.path for listing in local for file in listing.files})
+    return _named_apart(listings)
 
 
 def _list(storage: Storage) -> Listing:
     path = storage.path
-    with storage.errors(f"Cannot list {storage.name(path)}"):
-        info = _resolved(storage, path, storage.info(path))
+    context = f"Cannot list {storage.name(path)}"
+    with storage.errors(context):
+        is_web_glob = storage.is_web and "*" in path and path == without_query(path)
+        info = None if is_web_glob else _resolved(storage, path, storage.info(path))
         if info and info["type"] != "directory":
-            return Listing(storage, posixpath.dirname(path), [File.listed(storage, path, info)])
+            return Listing(
+                storage, posixpath.dirname(without_query(path)), [File.listed(storage, path, info)]
+            )
+        search = _Search(storage)
         if info:
-            root, found = path, _find(storage, path)
+            root = path.rstrip("/") if storage.is_web else path
+            search.add_folder(root)
         else:  # Only now is it a pattern, since real names may hold brackets.
             root = _literal_root(storage)
-            storage.fs.invalidate_cache()
-            found = _files(storage, storage.fs.glob(escape(root) + path[len(root) :], detail=True))
-    if not (info or found):
+            search.add_matches(root, path[len(root) :].lstrip("/"))
+        visible = [name for name in search.files if not any(map(_is_hidden, name[len(root) :].split("/")))]
+        visible.sort(key=_natural_order)
+        infos = storage.each(storage.info, visible) if storage.is_web else map(search.files.get, visible)
+        files = [_file(storage, name, found) for name, found in zip(visible, infos, strict=True)]
+    if not (info or search.files):
         raise FileNotFoundError(f"No file matches {storage.name(path)}.{_suggestion(storage)}")
-    visible = [name for name in found if not any(map(_is_marker, name[len(root) :].split("/")))]
-    files = [File.listed(storage, name, found[name]) for name in sorted(visible, key=_natural_order)]
+    refuse_tables(storage, visible, search.seen, covered=root)
     return Listing(storage, root, files)
+
+
+class _Search:
+    """The files in folders or under a pattern. Unlike fsspec's, it does not pass over a folder that fails."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.files: dict[str, Any] = {}
+        self.seen: set[str] = set()  # also what is hidden or does not match
+
+    def add_folder(self, folder: str) -> None:
+        for path, entry in self._entries(folder, deep=True).items():
+            self._add(path, entry)
+
+    def add_matches(self, folder: str, pattern: str) -> None:
+        storage = self.storage
+        if not has_magic(pattern) or storage.path != without_query(storage.path):
+            return
+        if not storage.is_object_store:
+            if storage.info(folder):
+                self._descend(folder, re.split("/+", pattern.rstrip("/")))
+            return
+        storage.fs.invalidate_cache()
+        for path, entry in storage.fs.glob(f"{escape(folder)}/{pattern}", detail=True).items():
+            self._add(path, entry)
+        below = [path[len(folder) :].split("/") for path in self.files]
+        between = {folder + "/".join(steps[:end]) for steps in below for end in range(1, len(steps))}
+        storage.each(self._entries, sorted(between))  # A table's log would lie in one of these.
+
+    def _descend(self, folder: str, steps: Sequence[str]) -> None:
+        step, *rest = steps
+        if step == "**":
+            self._descend(folder, rest or ["*"])
+        for path, entry in self._entries(folder).items():
+            name = posixpath.basename(path)
+            if not (fnmatchcase(name, step) or (self.storage.is_web and fnmatchcase(unquote(name), step))):
+                continue
+            if not rest:
+                self._add(path, entry)
+            elif not _is_hidden(path) and _resolved(self.storage, path, entry)["type"] == "directory":
+                self._descend(path, steps if step == "**" else rest)
+
+    def _add(self, path: str, entry: Any) -> None:
+        if _is_hidden(path):
+            return
+        info = _resolved(self.storage, path, entry)
+        if info["type"] != "directory":
+            self.files[path] = info
+        elif not path.endswith("/"):  # Some tools stand in for a folder with an empty object.
+            self.add_folder(path)
+
+    def _entries(self, folder: str, deep: bool = False) -> dict[str, Any]:
+        at_once = deep and self.storage.is_object_store
+        entries = self.storage.fs.find(folder, detail=True) if at_once else self.storage.entries(folder)
+        self.seen.update(entries)
+        return entries
+
+
+def _file(storage: Storage, path: str, info: Any) -> File:
+    if info is None:
+        raise FileNotFoundError(f"{storage.name(path)} is listed, but is not there.")
+    return File.listed(storage, path, info)
+
+
+def _named_apart(listings: list[Listing]) -> list[Listing]:
+    """Mark the URLs whose query may say which file is meant, as in `get?id=1`."""
+    paths = {file.path for listing in listings if listing.storage.is_web for file in listing.files}
+    uses = Counter(map(without_query, paths))
+
+    def marked(file: File) -> File:
+        bare = without_query(file.path)
+        return replace(
+            file, named_by_query=bare != file.path and (uses[bare] > 1 or not has_parquet_suffix(bare))
+        )
+
+    return [
+        replace(one, files=list(map(marked, one.files))) if one.storage.is_web else one for one in listings
+    ]
 
 
 def _literal_root(storage: Storage) -> str:
     """The deepest folder of a pattern that has no wildcard, or that exists as it is spelt."""
-    root = posixpath.dirname(storage.path)
-    while has_magic(root) and not storage.info(root):
+    root = posixpath.dirname(without_query(storage.path))
+    while has_magic(root) and ((storage.is_web and "*" in root) or not storage.info(root)):
         root = posixpath.dirname(root)
     return root
 
 
-def _find(storage: Storage, folder: str) -> dict[str, Any]:
-    return _files(storage, storage.fs.find(folder, detail=True))
-
-
-def _files(storage: Storage, entries: Mapping[str, Any]) -> dict[str, Any]:
-    """The files among and below these entries."""
-    files: dict[str, Any] = {}
-    for path, entry in entries.items():
-        info = _resolved(storage, path, entry)
-        if info["type"] != "directory":
-            files[path] = info
-        elif not path.endswith("/"):  # Some tools stand in for a folder with an empty object.
-            files |= _find(storage, path)
-    return files
-
-
 def _resolved(storage: Storage, path: str, info: Any) -> Any:
     """A listing describes a link itself, but it is the target that is read."""
-    return storage.fs.info(path) if info and info.get("islink") else info
+    return storage.fs.info(path) if info and (info.get("islink") or info["type"] == "link") else info
 
 
-def _is_marker(name: str) -> bool:
-    return name.startswith(("_", ".")) and "=" not in name and name not in (".", "..")
+def _is_hidden(path: str) -> bool:
+    name = posixpath.basename(path)
+    is_marker = name.startswith(("_", ".")) and "=" not in unquote(name) and name not in (".", "..")
+    return is_marker or name == "lost+found"
 
 
 def _natural_order(path: str) -> tuple[list[Any], str]:

@@ -6,14 +6,15 @@ import os
 import posixpath
 import re
 import shutil
+import stat
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from daskkm.io.files.atomic import copy_access
 from daskkm.io.files.listing import Listing
 from daskkm.io.files.storage import Storage
 
@@ -23,7 +24,6 @@ INCOMPLETE = "incomplete.parquet"
 
 _STAGING = "_daskkm-staging-"
 _PART = re.compile(r"part-\d+\.parquet")
-_REQUESTS = 32
 
 
 class Destination:
@@ -43,11 +43,11 @@ class Destination:
             raise ValueError(f"{self.name} is, holds or lies within the input. Write the labels elsewhere.")
         with self.storage.errors(f"Cannot write to {self.name}"):
             info = self.storage.info(self.path)
-            names = self._names() if info and info["type"] == "directory" else set()
+            names = self._contents() if info and info["type"] == "directory" else {}
         if info and info["type"] != "directory":
             raise FileExistsError(f"{self.name} is a file. Labels are written as a folder: name a new one.")
-        is_ours = bool(names & {MARKER, INCOMPLETE})
-        if foreign := sorted(name for name in names if not (is_ours and _is_output(name))):
+        is_ours = MARKER in names or INCOMPLETE in names
+        if foreign := sorted(name for name in names if not (is_ours and _is_output(name, names[name]))):
             raise FileExistsError(
                 f"{self.name} holds files that daskkm did not write, such as {foreign[0]!r}, "
                 "and those are never replaced. Name a new or empty folder."
@@ -65,10 +65,13 @@ class Destination:
         """A folder for the tasks' files, which is removed however the block ends."""
         staging = self._staging_prefix + uuid4().hex
         with self.storage.errors(f"Cannot write to {self.name}"):
-            if self.storage.remote:  # Stores have no folders; this finds out early whether writing works.
+            if not self.storage.remote:
+                is_public = all(path.stat().st_mode & stat.S_IROTH for path in self._earlier())
+                os.makedirs(staging, 0o777 if is_public else 0o700)
+            elif self.storage.is_object_store:  # It has no folders; this finds out early if writing works.
                 self.storage.fs.pipe_file(f"{staging}/{MARKER}", b"")
             else:
-                os.makedirs(staging)
+                self.storage.fs.makedirs(staging)
         try:
             yield staging
         finally:
@@ -93,6 +96,13 @@ class Destination:
         for name, staged in parts.items():
             os.rename(staged, new / name)
         (new / MARKER).touch()
+        if earlier := self._earlier():
+            folder, *files = earlier
+            if files:
+                strictest = min(files, key=lambda file: (file.stat().st_mode & 0o77, file.name == MARKER))
+                for file in new.iterdir():
+                    copy_access(strictest, file)
+            copy_access(folder, new)
         try:
             with suppress(FileNotFoundError):
                 os.rename(self.path, old)
@@ -104,12 +114,22 @@ class Destination:
     def _copy_in(self, parts: Mapping[str, str]) -> None:
         fs, folder = self.storage.fs, self.path
         fs.pipe_file(f"{folder}/{INCOMPLETE}", b"daskkm has not finished writing this folder.\n")
-        stale = [name for name in self._names() if _PART.fullmatch(name) and name not in parts]
-        with ThreadPoolExecutor(_REQUESTS) as pool:
-            list(pool.map(fs.rm_file, [f"{folder}/{name}" for name in stale]))
-            list(pool.map(fs.cp_file, parts.values(), [f"{folder}/{name}" for name in parts]))
+        stale = [
+            f"{folder}/{name}" for name in self._contents() if _PART.fullmatch(name) and name not in parts
+        ]
+        self.storage.each(lambda path: self.storage.fs.rm_file(path), stale)
+        self.storage.each(lambda name: self._put(parts[name], f"{folder}/{name}"), list(parts))
         fs.pipe_file(f"{folder}/{MARKER}", b"")
         fs.rm_file(f"{folder}/{INCOMPLETE}")
+
+    def _put(self, staged: str, path: str) -> None:
+        fs = self.storage.fs
+        (fs.cp_file if self.storage.is_object_store else fs.mv)(staged, path)
+
+    def _earlier(self) -> list[Path]:
+        """The local folder that is replaced, if there is one, and then its files."""
+        folder = Path(self.path)
+        return [folder, *(folder / name for name in self._contents())] if folder.is_dir() else []
 
     @property
     def _staging_prefix(self) -> str:
@@ -121,7 +141,7 @@ class Destination:
 
     def _stagings(self) -> list[str]:
         if self.storage.remote:
-            return [path for path in self._entries() if path.startswith(self._staging_prefix)]
+            return [path for path in self.storage.entries(self.path) if path.startswith(self._staging_prefix)]
         return glob(escape(self._staging_prefix) + "*")
 
     def _remove(self, staging: str) -> None:
@@ -132,15 +152,12 @@ class Destination:
         with suppress(OSError), self.storage.errors(f"Cannot clean up {self.name}"):
             for path in self.storage.fs.find(staging):
                 self.storage.fs.rm_file(path)
+            if not self.storage.is_object_store:
+                self.storage.fs.rmdir(staging)
 
-    def _entries(self) -> list[str]:
-        self.storage.fs.invalidate_cache(self.path)
-        paths = self.storage.fs.ls(self.path, detail=False)
-        return [path.rstrip("/") for path in paths if path.rstrip("/") != self.path]
-
-    def _names(self) -> set[str]:
-        names = map(posixpath.basename, self._entries())
-        return {name for name in names if not name.startswith(_STAGING) and name != ".DS_Store"}
+    def _contents(self) -> dict[str, Any]:
+        named = {posixpath.basename(path): info for path, info in self.storage.entries(self.path).items()}
+        return {name: named[name] for name in named if not name.startswith(_STAGING) and name != ".DS_Store"}
 
     def _overlaps(self, listing: Listing) -> bool:
         if listing.storage.fs.protocol != self.storage.fs.protocol:
@@ -157,5 +174,5 @@ class Destination:
             raise PermissionError(f"Cannot write {self.name}: {parent} is not a writable folder.")
 
 
-def _is_output(name: str) -> bool:
-    return name in (MARKER, INCOMPLETE) or _PART.fullmatch(name) is not None
+def _is_output(name: str, info: Mapping[str, Any]) -> bool:
+    return info["type"] == "file" and (name in (MARKER, INCOMPLETE) or _PART.fullmatch(name) is not None)

@@ -1,65 +1,33 @@
-"""What the footers of a set of Parquet files say."""
+"""A set of Parquet files as one table."""
 
 from __future__ import annotations
 
-import json
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from daskkm.io.chunks import MapEach, map_in_turn
-from daskkm.io.columns import arrow, features
+from daskkm.io.columns import arrow, features, structs
 from daskkm.io.columns.layout import common_type
-from daskkm.io.files.listing import Keys, Paths, has_parquet_suffix, hive_keys, list_paths
-from daskkm.io.files.storage import File
+from daskkm.io.files.hive import hive_keys
+from daskkm.io.files.listing import Paths, has_parquet_suffix, list_paths
 from daskkm.io.parquet.filters import Filter
-from daskkm.io.parquet.reader import SCAN_ROWS, FileReader, RowGroup
+from daskkm.io.parquet.footers import Columns, Footer, read_footer
+from daskkm.io.parquet.scanning import SCAN_ROWS, FileReader, RowGroup
 
-T = TypeVar("T")
-
-MODEL_KEY = b"daskkm.model"  # in the metadata of a model file
-
-_LOCAL_THREADS, _REMOTE_THREADS = 2, 32
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """The columns that a file stores. Files with the same schema share one of these."""
-
-    types: dict[str, pa.DataType]
-    repeated: frozenset[str]
-
-    @classmethod
-    def of(cls, schema: pa.Schema) -> Columns:
-        repeated = frozenset(name for name, count in Counter(schema.names).items() if count > 1)
-        return cls({field.name: arrow.plain_type(field.type) for field in schema}, repeated)
-
-
-@dataclass(frozen=True, eq=False)
-class Footer:
-    reader: FileReader
-    columns: Columns
-    index: tuple[str, ...]  # the columns of a saved pandas index
-    groups: tuple[RowGroup, ...]  # those with rows that the statistics do not rule out
-    largest_group_bytes: int
-    n_bytes: int
-    writer: str
-    is_model: bool
+_PROBED_FILES = 256
 
 
 class Catalog:
-    """Parquet files as one table, whose columns are matched by name."""
+    """Parquet files whose columns are matched by name."""
 
     def __init__(self, path: Paths, filters: Any, storage_options: Mapping[str, Any] | None) -> None:
         self.filter = Filter.of(filters)
         self.listings = list_paths(path, storage_options)
-        self.remote = any(listing.storage.remote for listing in self.listings)
+        self.each = max((listing.storage for listing in self.listings), key=lambda one: one.n_threads).each
         self.name = self.listings[0].storage.name(self.listings[0].storage.path)
         if len(self.listings) > 1:
             self.name += f" and {len(self.listings) - 1:,} more"
@@ -67,50 +35,87 @@ class Catalog:
         self.footers = self._read_footers(keys)
         self.filled = [footer for footer in self.footers if footer.groups]
         # Empty files have no say in the types, as some writers give them none.
-        self._examples: dict[Columns, Footer] = {}
+        examples: dict[Any, Footer] = {}
         for footer in self.filled or self.footers:
-            self._examples.setdefault(footer.columns, footer)
+            examples.setdefault((footer.columns, *footer.reader.ranges, None, *footer.unreadable), footer)
+        self._examples = list(examples.values())
         self.index = {name for footer in self.footers for name in footer.index}
-        self._implied_types = {
-            **{name: pa.int64() for footer in self.footers for name in footer.reader.ranges},
-            **self.key_types,
-        }
-        stored = (name for columns in self._examples for name in columns.types)
-        self.names = dict.fromkeys(chain(stored, self._implied_types))
+        stored = [name for footer in self._examples for name in footer.columns.types]
+        ranges = [name for footer in self._examples for name in footer.reader.ranges]
+        self.names = dict.fromkeys(chain(stored, ranges, self.key_types))
+        self.fields = {name for footer in self._examples for name in footer.columns.fields}
         self._counts: list[list[int]] | None = None
+        self._time_units: dict[str, str] = {}
         self._check_filter()
 
-    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """Map a small request over many files, in parallel."""
-        if len(items) <= 1:
-            return list(map(function, items))
-        with ThreadPoolExecutor(_REMOTE_THREADS if self.remote else _LOCAL_THREADS) as pool:
-            return list(pool.map(function, items))
-
     def types_in_files(self, name: str) -> dict[pa.DataType, str]:
-        """Each type of a column, with a file that has it."""
-        if name in self._implied_types:
-            return {self._implied_types[name]: self.name}
-        return {c.types[name]: f.reader.file.name for c, f in self._examples.items() if name in c.types}
+        """Each type of a column, with a file that has it. A hive key takes the type that files give it."""
+        storing = [footer for footer in self._examples if name not in footer.reader.keys]
+        found = {footer.type_of(name): footer.reader.file.name for footer in storing or self._examples}
+        return {kind: source for kind, source in found.items() if kind is not None}
 
-    def types_of(self, name: str) -> dict[pa.DataType, str]:
-        """Like `types_in_files`, for a column that every file must have."""
+    def require(self, name: str) -> None:
+        """Raise unless every file has this column."""
         features.require([name], self.names)
-        for footer in self.filled if name in self.index else self._examples.values():
-            reader = footer.reader
+        for footer in self._examples:
+            source = footer.reader.file.name
+            if name in footer.unreadable:
+                raise ValueError(f"Column {name!r} of {source} {footer.unreadable[name]}.")
             if name in footer.columns.repeated:
-                raise ValueError(f"{reader.file.name} has two columns named {name!r}. Rename one.")
-            if not (name in footer.columns.types or name in reader.keys or name in reader.ranges):
+                raise ValueError(f"{source} has two columns named {name!r}. Rename one.")
+            if footer.type_of(name) is None:
                 raise ValueError(
-                    f"Column {name!r} is in other files but not in {reader.file.name}. "
+                    f"Column {name!r} is in other files but not in {source}. "
                     "Leave out the column or the file."
                 )
-        return self.types_in_files(name)
+
+    def has(self, name: str) -> bool:
+        try:
+            self.require(name)
+        except ValueError:
+            return False
+        return True
+
+    def types_of(self, name: str) -> dict[pa.DataType, str]:
+        """The types in which a column is read from the files, which must all have it."""
+        self.require(name)
+        types = self.types_in_files(name)
+        if not any(map(pa.types.is_timestamp, types)):
+            return types
+        if name not in self._time_units:
+            int96 = [footer for footer in self.filled if name in footer.reader.int96]
+            units = self.each(lambda footer: footer.reader.int96_unit(footer.groups, [name]), int96)
+            self._time_units[name] = max(units, default="us")
+        if self._time_units[name] == "us":
+            return types
+        return {pa.timestamp("ns", k.tz) if pa.types.is_timestamp(k) else k: at for k, at in types.items()}
 
     def candidates(self, weight: object = None) -> dict[str, pa.DataType]:
         """The columns that may be features without being named, with their types."""
-        aside = {*self.index, *self.key_types, weight}
-        return {name: self._leading_type(name) for name in self.names if name not in aside}
+        aside = {*self.index, *self.key_types, *self.fields, weight}
+        types = {name: self.leading_type(name) for name in self.names if name not in aside}
+        return structs.without(types, weight)
+
+    def leading_type(self, name: str) -> pa.DataType:
+        types = self.types_in_files(name)
+        try:
+            return common_type(name, types)
+        except ValueError:  # It matters only if the column is chosen, and is reported then.
+            return max(types, key=lambda kind: arrow.is_number(arrow.element_type(kind)))
+
+    def unusable(self, names: Sequence[str]) -> list[str]:
+        """Those of these numeric columns that some file lacks, or that hold no value."""
+        readable = set(filter(self.has, names))
+        empty = set(readable) if self.filled else set()
+        for footer in self.filled:
+            for n_batches in (1, None):  # The first rows clear most columns, and only the rest are read on.
+                scans = (
+                    footer.reader.scan([group], sorted(empty), 2**10) for group in footer.groups if empty
+                )
+                for batch in islice(chain.from_iterable(scans), n_batches):
+                    if not (empty := {name for name in empty if not arrow.has_values(batch.columns[name])}):
+                        break
+        return [name for name in names if name in empty or name not in readable]
 
     def batches_of(self, name: str) -> Iterator[pa.Array]:
         self.require_rows(bool(self.filled))
@@ -143,22 +148,32 @@ class Catalog:
             ]
         return self._counts
 
-    def _read_footers(self, keys: Sequence[Keys]) -> list[Footer]:
+    def _read_footers(self, keys: Sequence[Mapping[str, Any]]) -> list[Footer]:
         files = [file for listing in self.listings for file in listing.files]
-        filters = [self.filter.given(values, self.key_types) for values in keys]
-        chosen = [entry for entry in zip(files, keys, filters, strict=True) if entry[2].clauses]
-        self.require_rows(bool(chosen) or not files)
-        schemas: dict[bytes, Columns] = {}
+        typed = [{name: (values.get(name), kind) for name, kind in self.key_types.items()} for values in keys]
         named = {listing.storage.path for listing in self.listings}
+        schemas: dict[bytes, Columns] = {}
 
-        def read(entry: tuple[File, Keys, Filter]) -> Footer | None:
-            file, values, row_filter = entry
-            metadata = _read_metadata(file, required=file.path in named or has_parquet_suffix(file.path))
-            typed = {name: (values.get(name), kind) for name, kind in self.key_types.items()}
-            return metadata and _summarise(file, *metadata, typed, row_filter, schemas)
+        def read(i: int) -> Footer | None:
+            required = files[i].path in named or has_parquet_suffix(files[i].path)
+            return read_footer(files[i], typed[i], self.filter, schemas, required)
 
-        if footers := [footer for footer in self.each(read, chosen) if footer]:
-            return [footer for footer in footers if not footer.is_model] or footers  # saved beside its data
+        def stores_a_key(i: int) -> bool:
+            with suppress(OSError, ValueError):  # A file that the filter leaves out need not be readable.
+                footer = read_footer(files[i], {}, Filter(), schemas, required=False)
+                return bool(
+                    footer and self.key_types.keys() & self.filter.columns & footer.columns.types.keys()
+                )
+            return False
+
+        # A stored column wins over the folder's text, so folders rule files out only where none is stored.
+        skipped = [i for i in range(len(files)) if self.filter.fails_in(typed[i])]
+        if any(self.each(stores_a_key, skipped[:: len(skipped) // _PROBED_FILES + 1])):
+            skipped = []
+        footers = list(filter(None, self.each(read, sorted(set(range(len(files))) - set(skipped)))))
+        if chosen := [footer for footer in footers if footer.reader.filter.clauses]:
+            return [footer for footer in chosen if not footer.is_model] or chosen  # saved beside its data
+        self.require_rows(not (footers or skipped))
         others = features.listing((file.name for file in files), limit=3)
         found = f" Empty, or in another format: {others}. Convert the data to Parquet first." if files else ""
         raise ValueError(f"There is no Parquet data in {self.name}.{found}")
@@ -166,85 +181,9 @@ class Catalog:
     def _check_filter(self) -> None:
         features.require(self.filter.columns, self.names, " to filter on")
         for condition in self.filter.conditions:
-            for kind in self.types_of(condition.column):
+            self.require(condition.column)
+            for kind in self.types_in_files(condition.column):
                 condition.test(pa.nulls(0, kind))
-
-    def _leading_type(self, name: str) -> pa.DataType:
-        types = self.types_in_files(name)
-        try:
-            return common_type(name, types)
-        except ValueError:  # It matters only if the column is chosen, and is reported then.
-            return max(types, key=lambda kind: arrow.is_number(arrow.element_type(kind)))
-
-
-def statistics_of(metadata: pq.FileMetaData, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """For each row group, the statistics of those of these columns that are not nested."""
-    schema = metadata.schema
-    leaves = {leaf.name: i for i in range(len(schema)) if (leaf := schema.column(i)).path == leaf.name}
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        yield {name: group.column(leaves[name]).statistics for name in names if name in leaves}
-
-
-def _read_metadata(file: File, required: bool) -> tuple[pq.FileMetaData, pa.Schema] | None:
-    """A file's footer, or None for a file that is no data: an empty part, or a note beside the parts."""
-    if file.size == 0:
-        return None
-    with file.storage.errors(f"Cannot read {file.name}"), file.open() as stream:
-        try:
-            parquet = pq.ParquetFile(stream)
-            return parquet.metadata, parquet.schema_arrow
-        except pa.ArrowInvalid:
-            stream.seek(0)
-            starts_as_parquet = stream.read(4) == b"PAR1"
-    if starts_as_parquet:
-        raise OSError(f"{file.name} is truncated or damaged: it has no valid footer. Write or copy it again.")
-    if required:
-        raise ValueError(
-            f"{file.name} is not a Parquet file. If it is CSV, convert it first: "
-            "pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), 'data.parquet')"
-        )
-    return None
-
-
-def _summarise(
-    file: File,
-    metadata: pq.FileMetaData,
-    schema: pa.Schema,
-    keys: dict[str, tuple[Any, pa.DataType]],
-    row_filter: Filter,
-    schemas: dict[bytes, Columns],
-) -> Footer:
-    signature = schema.remove_metadata().serialize().to_pybytes()
-    columns = schemas.get(signature) or schemas.setdefault(signature, Columns.of(schema))
-    levels = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
-    ranges = {
-        level["name"]: (level["start"], level["step"])
-        for level in levels
-        if isinstance(level, dict) and isinstance(level["name"], str) and level["name"] not in columns.types
-    }
-    index = (*(level for level in levels if isinstance(level, str)), *ranges)
-
-    groups, first_row, largest = [], 0, 0
-    statistics = None if row_filter.passes_all else statistics_of(metadata, row_filter.columns)
-    for number in range(metadata.num_row_groups):  # The file's own row count can disagree with these.
-        group = metadata.row_group(number)
-        ruled_out = statistics and row_filter.rules_out(next(statistics), columns.types)
-        if group.num_rows and not ruled_out:
-            groups.append(RowGroup(number, first_row, group.num_rows))
-            largest = max(largest, group.total_byte_size)
-        first_row += group.num_rows
-    reader = FileReader(file, keys, ranges, row_filter)
-    is_model = MODEL_KEY in (schema.metadata or {})
-    return Footer(
-        reader,
-        columns,
-        index,
-        tuple(groups),
-        largest,
-        metadata.serialized_size,
-        metadata.created_by,
-        is_model,
-    )
 
 
 def _count(entry: tuple[FileReader, RowGroup]) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -13,21 +13,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from daskkm.io.chunks import MapEach, map_in_turn
-from daskkm.io.columns import arrow, features
+from daskkm.io.chunks import KEPT_BYTES, MapEach, map_in_turn
+from daskkm.io.columns import arrow, features, sizes, structs
 from daskkm.io.files.listing import Paths
-from daskkm.io.parquet.catalog import Catalog, Footer, statistics_of
-from daskkm.io.parquet.reader import SCAN_ROWS
-
-_NESTED_ROWS = 2**10
+from daskkm.io.parquet.catalog import Catalog
+from daskkm.io.parquet.footers import Footer, statistics_of
+from daskkm.io.parquet.scanning import SCAN_ROWS
 
 
 @dataclass(frozen=True)
 class ColumnInfo:
     name: str
     type: str  # such as "double", or "int64, double" where files differ
-    role: str  # "number", "vector", "index", "hive key" or "other"
-    nulls: int  # rows that are null, NaN, a vector that holds one of these, or in a file without the column
+    role: str  # "number", "vector", "index", "hive key", "unreadable" or "other"
+    nulls: (
+        int  # rows that are null, NaN, a vector that is empty or holds one, or in a file without the column
+    )
     min: Any  # for a vector, over its elements; None where there is no order or no value
     max: Any
     width: int | None  # the length of the vectors, if they have just one
@@ -55,10 +56,14 @@ def inspect(
 ) -> Inspection:
     """Describe Parquet data. Only columns whose footers leave something open are read."""
     catalog = Catalog(path, None, storage_options)
-    tallies = map_each("inspect", partial(_tally_file, list(catalog.names)), catalog.filled)
+    stored = {name: catalog.leading_type(name) for name in catalog.names if name not in catalog.fields}
+    names = [name for name in structs.leaves(stored) if name in catalog.names]
+    tallies = map_each("inspect", partial(_tally_file, names), catalog.filled)
+    columns = [_describe(catalog, name, _merge(tally[name] for tally in tallies)) for name in names]
+    empty = {column.name for column in columns if column.nulls == catalog.n_rows != 0}
     default = refusal = None
     try:
-        default = features.default_columns(catalog.candidates())
+        default = _default_columns(catalog, empty)
     except ValueError as error:
         refusal = str(error)
     files = [footer.reader.file for footer in catalog.footers]
@@ -67,15 +72,26 @@ def inspect(
         n_bytes=sum(file.size for file in files),
         n_rows=catalog.n_rows or 0,
         n_row_groups=sum(len(footer.groups) for footer in catalog.footers),
-        columns=[_describe(catalog, name, _merge(t[name] for t in tallies)) for name in catalog.names],
+        columns=columns,
         default_columns=default,
         refusal=refusal,
     )
 
 
+def _default_columns(catalog: Catalog, empty: Collection[str]) -> list[str]:
+    def unusable(names: list[str]) -> list[str]:
+        return [name for name in names if name in empty or not catalog.has(name)]
+
+    default = features.default_columns(catalog.candidates(), unusable)
+    if left_out := unusable(default):
+        raise ValueError(f"A fit cannot use all columns. {features.proposal(default, left_out)}")
+    return default
+
+
 def _describe(catalog: Catalog, name: str, tally: _Tally) -> ColumnInfo:
     kinds = catalog.types_in_files(name)
     roles = {
+        "unreadable": any(name in footer.unreadable for footer in catalog.filled),
         "hive key": name in catalog.key_types,
         "index": name in catalog.index,
         "vector": any(map(arrow.is_vector, kinds)),
@@ -91,13 +107,13 @@ def _describe(catalog: Catalog, name: str, tally: _Tally) -> ColumnInfo:
 
 def _tally_file(names: Sequence[str], footer: Footer) -> dict[str, _Tally]:
     reader, kinds = footer.reader, footer.columns.types
-    with reader.open() as parquet:
-        statistics = list(statistics_of(parquet.metadata, names))
+    with reader.open() as open_file:
+        statistics = list(statistics_of(open_file(), set(names) - footer.unreadable.keys()))
     implied = {*reader.keys, *reader.ranges}
     tallies = {}
     for name in names:
         stated: list[Any] = [statistics[group.number].get(name) for group in footer.groups]
-        if name not in kinds and name not in implied:
+        if name in footer.unreadable or footer.type_of(name) is None:
             tallies[name] = _Tally(sum(group.n_rows for group in footer.groups))
         elif name not in implied and all(_is_trusted(s, kinds[name]) for s in stated):
             tallies[name] = _merge(_Tally(s.null_count, (s.min, s.max)) for s in stated)
@@ -113,9 +129,13 @@ def _is_trusted(statistics: Any, kind: pa.DataType) -> bool:
 
 
 def _values(footer: Footer, name: str) -> Iterator[pa.Array]:
-    nested = types.is_nested(footer.columns.types.get(name, pa.null()))
-    batches = (footer.reader.scan([g], [name], _NESTED_ROWS if nested else SCAN_ROWS) for g in footer.groups)
-    return (arrow.plain(batch.columns[name]) for batch in chain.from_iterable(batches))
+    batches = (footer.reader.scan([group], [name], SCAN_ROWS) for group in footer.groups)
+    for batch in chain.from_iterable(batches):
+        array = batch.columns[name]
+        spans = sizes.spans(
+            len(array), sizes.row_bytes(array), KEPT_BYTES
+        )  # A dictionary grows as it is decoded.
+        yield from (arrow.plain(array[span]) for span, _ in spans)
 
 
 def _tally(array: pa.Array) -> _Tally:
@@ -141,11 +161,11 @@ def _tally_vectors(array: pa.Array) -> _Tally:
     lists = array.flatten()[-1] if arrow.is_spark_vector(array.type) else array
     values = arrow.numbers(lists.flatten(), np.dtype(np.float64))
     stored = arrow.vector_lengths(lists).clip(0)
-    missing = lengths < 0
+    missing = lengths <= 0
     missing[np.repeat(np.arange(len(array)), stored)[np.isnan(values)]] = True
     if (stored < lengths).any():  # A sparse vector's other elements are zero.
         values = np.append(values, 0.0)
-    widths = frozenset(np.unique(lengths[lengths >= 0]).tolist())
+    widths = frozenset(np.unique(lengths[lengths > 0]).tolist())
     return _Tally(int(missing.sum()), _float_bounds(values), widths)
 
 

@@ -1,77 +1,85 @@
-"""How much memory a Parquet reader holds."""
+"""The sizes of a column's pages. Footers do not give them, so they come from the pages' own headers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from daskkm.io.columns.layout import Layout
-from daskkm.io.files.storage import SMALL_FILE_BYTES
-from daskkm.io.parquet.catalog import Footer
-from daskkm.io.parquet.reader import buffer_bytes
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-_SMALL_GROUP_BYTES = 2**20
-_PARSED_FOOTER_FACTOR = 12
-_BYTES_PER_COLUMN = 2**14
-_HEADER_BYTES = 16
-
-
-def reader_bytes(footers: Sequence[Footer], layout: Layout) -> int:
-    """An upper estimate. Page sizes follow the writer, so each writer's largest row group is looked at."""
-    by_size = sorted(footers, key=lambda footer: footer.largest_group_bytes)
-    largest = {footer.writer: footer for footer in by_size}
-    return max((_file_bytes(footer, layout) for footer in largest.values()), default=0)
+_HEADER_BYTES = (2**8, 2**14, 2**20)  # Most headers are short, but some hold whole values as statistics.
+_DICTIONARY_PAGE = 2
+_DETAILS = (5, 7, 8)  # the header's field for each kind of page
+_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
 
 
-def _file_bytes(footer: Footer, layout: Layout) -> int:
-    names = {*layout.needed, *footer.reader.filter.columns}
-    n_rows = min(layout.batch_rows, sum(group.n_rows for group in footer.groups))
-    row_bytes = layout.n_features * layout.dtype.itemsize + 8 * (len(names) - len(layout.widths))
-    # A value is decoded, with its nesting levels, into buffers that grow by doubling; a filter copies it.
-    copies = (6 if any(layout.widths.values()) else 2) + (not footer.reader.filter.passes_all)
-    batch = n_rows * row_bytes * copies
-    fixed = _PARSED_FOOTER_FACTOR * footer.n_bytes + _BYTES_PER_COLUMN * len(names)
-    fetched = SMALL_FILE_BYTES if footer.reader.file.storage.remote else 0
-    return batch + fixed + fetched + _page_bytes(footer, names)
+class Page(NamedTuple):
+    is_dictionary: bool
+    n_bytes: int
+    n_compressed_bytes: int
+    n_values: int
 
 
-def _page_bytes(footer: Footer, names: set[str]) -> int:
-    """Each column holds a page as read, the same page decompressed, and its dictionary."""
-    if footer.largest_group_bytes <= _SMALL_GROUP_BYTES:
-        return 3 * footer.largest_group_bytes
-    file = footer.reader.file
-    with footer.reader.open() as parquet:
-        groups = (parquet.metadata.row_group(group.number) for group in footer.groups)
-        group = max(groups, key=lambda group: group.total_byte_size)
-        chunks = [
-            chunk
-            for chunk in map(group.column, range(group.num_columns))
-            if chunk.path_in_schema in names or chunk.path_in_schema.partition(".")[0] in names
-        ]
-        # Footers do not give the size of pages, so it comes from the headers of each column's first two.
-        starts = [
-            s for c in chunks for s in (c.dictionary_page_offset or c.data_page_offset, c.data_page_offset)
-        ]
-        ends = [start + _HEADER_BYTES for start in starts]
-        headers = file.storage.fs.cat_ranges([file.path] * len(starts), starts, ends, on_error="raise")
-        sizes = list(map(_page_size, headers))
-    buffer = buffer_bytes(file, len(names))
-    return sum(
-        min(buffer, chunk.total_compressed_size) + 2 * max(first, data) + first * chunk.has_dictionary_page
-        for chunk, first, data in zip(chunks, sizes[::2], sizes[1::2], strict=True)
-    )
+def pages_of(stream: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
+    """The pages in order, as far as their headers make sense. Damage is for the reader to report."""
+    position = chunk.dictionary_page_offset or chunk.data_page_offset
+    end = min(position + chunk.total_compressed_size, stream.size())
+    while 0 <= position < end and (header := _header(stream, position, end)):
+        page, header_bytes = header
+        if not (0 <= page.n_bytes <= chunk.total_uncompressed_size and page.n_compressed_bytes >= 0):
+            return
+        yield page
+        position += header_bytes + page.n_compressed_bytes
 
 
-def _page_size(header: bytes) -> int:
-    """A header starts with four Thrift varints: tag, page type, tag, twice the uncompressed size."""
-    _, _, _, size, *_ = _varints(header)
-    return size >> 1
+def _header(stream: pa.NativeFile, position: int, end: int) -> tuple[Page, int] | None:
+    for n_bytes in _HEADER_BYTES:
+        with suppress(LookupError, TypeError, ValueError, RecursionError):
+            thrift = _Thrift(stream.read_at(min(n_bytes, end - position), position))
+            fields = thrift.struct()
+            (details,) = (fields[number] for number in _DETAILS if number in fields)
+            sizes = int(fields[2]), int(fields[3]), int(details[1])
+            return Page(fields[1] == _DICTIONARY_PAGE, *sizes), thrift.position
+    return None
 
 
-def _varints(data: bytes) -> Iterator[int]:
-    value = shift = 0
-    for byte in data:
-        value |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            yield value
-            value = shift = 0
+class _Thrift:
+    """As much of Thrift's compact protocol as page headers use. It raises LookupError for anything else."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.position = data, 0
+
+    def struct(self) -> dict[int, Any]:
+        """The fields that are whole numbers or structs, by their ids."""
+        fields: dict[int, Any] = {}
+        field = 0
+        while tag := self._byte():
+            field, kind = field + (tag >> 4) if tag >> 4 else self._signed(), tag & 0xF
+            if kind in (_I16, _I32, _I64):
+                fields[field] = self._signed()
+            elif kind == _BINARY:
+                n_bytes = self._varint()
+                self.position += n_bytes
+            elif kind == _STRUCT:
+                fields[field] = self.struct()
+            elif kind not in (_TRUE, _FALSE):
+                raise LookupError(kind)
+        return fields
+
+    def _signed(self) -> int:
+        zigzag = self._varint()
+        return (zigzag >> 1) ^ -(zigzag & 1)
+
+    def _varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            value |= ((byte := self._byte()) & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise LookupError("too long a number")
+
+    def _byte(self) -> int:
+        self.position += 1
+        return self.data[self.position - 1]

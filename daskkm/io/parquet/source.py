@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns import features as selection
+from daskkm.io.columns import structs
 from daskkm.io.columns.layout import Layout, plan_layout
 from daskkm.io.files.listing import Listing, Paths
 from daskkm.io.files.storage import File
-from daskkm.io.parquet import pages
-from daskkm.io.parquet.catalog import Catalog, Footer
+from daskkm.io.parquet import footprint
+from daskkm.io.parquet.catalog import Catalog
+from daskkm.io.parquet.footers import Footer
 from daskkm.io.parquet.reader import ParquetChunk
 from daskkm.io.source import ColumnSource, Request, Source
 
@@ -36,7 +38,9 @@ def open_parquet(
     if not names:
         raise ValueError("The list of columns is empty. Name at least one, or pass columns='all'.")
     for name in names:
-        catalog.types_of(name)  # A misspelt or absent column is reported at once.
+        catalog.require(name)  # A misspelt or absent column is reported at once.
+    if len(set(names)) == len(names):  # A name that is given twice is reported with the layout.
+        names = list(structs.leaves({name: catalog.leading_type(name) for name in names}))
     return ParquetSource(ChosenColumns(catalog, names), Request())
 
 
@@ -62,8 +66,12 @@ class ParquetSource(ColumnSource):
             columns = selection.model_columns(features, catalog.names)
         elif columns is None:
             selection.require([weight] if isinstance(weight, str) else [], catalog.names, " to weigh by")
-            choose = selection.numeric_columns if all_numeric else selection.default_columns
-            columns = choose(catalog.candidates(weight))
+            types = catalog.candidates(weight)
+            columns = (
+                selection.numeric_columns(types)
+                if all_numeric
+                else selection.default_columns(types, catalog.unusable)
+            )
         layout = plan_layout(columns, weight, keep, catalog.types_of, catalog.batches_of)
         if features is not None:
             layout.check_matches(features)
@@ -79,7 +87,7 @@ class ParquetSource(ColumnSource):
 
     @cached_property
     def reader_bytes(self) -> int:
-        return pages.reader_bytes(self.catalog.filled, self.layout)
+        return footprint.reader_bytes(self.catalog.filled, self.layout)
 
     def chunks(self, map_each: MapEach = map_in_turn) -> ChunkGraph:
         layout = self.layout
@@ -95,7 +103,9 @@ class ParquetSource(ColumnSource):
     def stamps(self) -> dict[str, str]:
         return {file.name: f"{file.size} {file.stamp}" for file in self._files}
 
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str | None:
+        if not all(file.is_identified for file in self._files):
+            return None
         facts = (self.files, self.stamps(), self.feature_names, str(self.catalog.filter), self.request.weight)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 

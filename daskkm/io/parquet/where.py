@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
-from datetime import date, datetime
+from datetime import date, datetime, time
+from decimal import Decimal
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +13,8 @@ Clauses = list[list[tuple[str, str, Any]]]
 
 _TOKEN = re.compile(
     r"""(?P<time>\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?)
-      | (?P<number>[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?!\w))
+      | (?P<clock>\d\d:\d\d(?::\d\d(?:\.\d+)?)?)
+      | (?P<number>[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?(?!\w))
       | (?P<word>\w[\w.]*)
       | (?P<quoted>'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`)
       | (?P<symbol><=|>=|==|!=|<>|\S)""",
@@ -19,6 +22,7 @@ _TOKEN = re.compile(
 )
 _COMPARISONS = {"=": "==", "==": "==", "!=": "!=", "<>": "!=", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _MAX_CLAUSES = 1000
+_NANOSECONDS = re.compile(r"\.\d{6}0*[1-9]")
 
 
 class _Token(NamedTuple):
@@ -44,10 +48,23 @@ def _both(clauses: Clauses, others: Clauses) -> Clauses:
 
 def _parse(text: str) -> Clauses:
     parser = _Parser(text)
-    clauses = parser.any_of()
+    try:
+        clauses = parser.any_of()
+    except RecursionError:
+        parser.fail("fewer parentheses")
     if parser.next.kind != "end":
         parser.fail("'and', 'or' or the end")
     return clauses
+
+
+def _number(text: str) -> int | float | Decimal:
+    """A decimal where a float would lose digits."""
+    nearest = float(text)
+    if not math.isfinite(nearest):
+        return nearest
+    if text.lstrip("+-").isdigit():
+        return int(Decimal(text))
+    return Decimal(text) if nearest and Decimal(text) != Decimal(repr(nearest)) else nearest
 
 
 class _Parser:
@@ -105,12 +122,15 @@ class _Parser:
         if kind == "quoted":
             return self.take().unquoted
         if kind == "number":
-            value: Any = int(text) if text.lstrip("+-").isdigit() else float(text)
-        elif kind == "time":
+            value: Any = _number(text)
+        elif kind in ("time", "clock"):
+            meaning: Any = time if kind == "clock" else date if len(text) == len("2000-01-01") else datetime
             try:
-                value = (date if len(text) == len("2000-01-01") else datetime).fromisoformat(text)
+                value = meaning.fromisoformat(text)
             except ValueError:
-                self.fail("a date that exists")
+                self.fail("a date or time that exists")
+            if _NANOSECONDS.search(text):  # Python's times would drop them.
+                value = text
         elif text.lower() in ("true", "false"):
             value = text.lower() == "true"
         else:

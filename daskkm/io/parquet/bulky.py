@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskkm.io.chunks import KEPT_BYTES
 from daskkm.io.columns import sizes
+from daskkm.io.parquet.column_chunks import ColumnChunks
 
 # The most rows to decode on the evidence of the rows before. A step costs about as much as 200 short rows.
 BLIND_ROWS = 256
@@ -48,9 +49,9 @@ class BulkyReader:
 
     def _decode(self, groups: Sequence[int]) -> Generator[tuple[pa.RecordBatch, int], None, None]:
         parquet, n_rows = self._open_file(), 1
-        reader = parquet.reader
+        reader, column_chunks = parquet.reader, ColumnChunks(parquet.metadata)
         for group in groups:
-            most, is_certain = self._most_rows(parquet.metadata, group)
+            most, is_certain = self._most_rows(parquet.metadata, group, column_chunks.of(group, self._leaves))
             n_rows = most if is_certain else min(n_rows, most)
             for step in reader.iter_batches(
                 min(n_rows, self._wanted), [group], self._leaves, use_threads=False
@@ -61,10 +62,11 @@ class BulkyReader:
                     n_rows = max(1, min(most, 4 * n_rows, STEP_BYTES * step.num_rows // (n_bytes + 1)))
                 reader.set_batch_size(min(n_rows, self._wanted))
 
-    def _most_rows(self, metadata: pq.FileMetaData, number: int) -> tuple[int, bool]:
+    def _most_rows(
+        self, metadata: pq.FileMetaData, number: int, chunks: Mapping[int, pq.ColumnChunkMetaData]
+    ) -> tuple[int, bool]:
         """The rows of a step in this row group, and whether any such step is sure to be small."""
         group = metadata.row_group(number)
-        chunks = {leaf: group.column(leaf) for leaf in self._leaves}
         stored = sum(chunk.total_uncompressed_size for chunk in chunks.values())
         is_text = all(
             chunk.physical_type == "BYTE_ARRAY"

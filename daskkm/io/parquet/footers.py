@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from daskkm.io.columns import arrow, sizes, structs
 from daskkm.io.files.storage import File
+from daskkm.io.parquet.column_chunks import ColumnChunks
 from daskkm.io.parquet.filters import Filter, TypedKeys
 from daskkm.io.parquet.scanning import FileReader, RowGroup, leaves_of
 
@@ -109,12 +110,9 @@ def statistics_of(parquet: pq.ParquetFile, names: Collection[str]) -> Iterator[d
         for i, name in enumerate(dotted)
         if name in names and counts[name] == 1 and not metadata.schema.column(i).max_repetition_level
     }
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        chunks = {i: group.column(i) for i in leaves.values()}
-        if any(chunk.physical_type != metadata.schema.column(i).physical_type for i, chunk in chunks.items()):
-            raise OSError(
-                "its footer is damaged"
-            )  # Asked for the statistics, pyarrow would abort the process.
+    column_chunks = ColumnChunks(metadata)
+    for group in range(metadata.num_row_groups):
+        chunks = column_chunks.of(group, leaves.values())
         yield {name: chunks[i].statistics for name, i in leaves.items()}
 
 
@@ -191,15 +189,10 @@ def _int96_times(parquet: pq.ParquetFile, columns: Columns, notes: Mapping[bytes
 
 
 def _encrypted(parquet: pq.ParquetFile, stream: pa.NativeFile, size: int) -> set[int]:
-    """The leaves that are encrypted. Asked for their metadata, pyarrow would abort the process."""
+    """The leaves that are encrypted. Only a file whose footer ends in a signature has any."""
     metadata = parquet.metadata
     is_signed = int.from_bytes(stream.read_at(4, size - 8), "little") > metadata.serialized_size
-    found = set()
-    for leaf in range(metadata.num_columns) if is_signed and metadata.num_row_groups else ():
-        try:
-            parquet.reader.iter_batches(1, [0], [leaf], use_threads=False).__next__()
-        except StopIteration:
-            pass
-        except OSError:
-            found.add(leaf)
-    return found
+    if not (is_signed and metadata.num_row_groups):
+        return set()
+    column_chunks = ColumnChunks(metadata)
+    return {leaf for leaf in range(metadata.num_columns) if not column_chunks.are_readable(leaf)}

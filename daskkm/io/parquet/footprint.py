@@ -11,6 +11,7 @@ from daskkm.io.chunks import KEPT_BYTES
 from daskkm.io.columns.layout import Layout
 from daskkm.io.files.storage import SMALL_FILE_BYTES
 from daskkm.io.parquet.bulky import blind_rows
+from daskkm.io.parquet.column_chunks import ColumnChunks
 from daskkm.io.parquet.footers import Footer
 from daskkm.io.parquet.pages import Page, pages_of
 from daskkm.io.parquet.scanning import buffer_bytes, leaves_of
@@ -51,12 +52,12 @@ def _page_bytes(footer: Footer, names: set[str], bulky: set[str]) -> int:
     pages_of_text = _REMOTE_PAGES_OF_TEXT if file.storage.remote else _PAGES_OF_TEXT
     with footer.reader.open() as open_file:
         parquet = open_file()
-        groups = (parquet.metadata.row_group(group.number) for group in footer.groups)
-        group = max(groups, key=lambda group: group.total_byte_size)
+        group = max(footer.groups, key=lambda group: parquet.metadata.row_group(group.number).total_byte_size)
         of_text = set(leaves_of(parquet, bulky))
-        chunks = [(group.column(leaf), leaf in of_text) for leaf in leaves_of(parquet, names)]
+        by_leaf = ColumnChunks(parquet.metadata).of(group.number, leaves_of(parquet, names))
+        chunks = [(chunk, leaf in of_text) for leaf, chunk in by_leaf.items()]
         step_rows = blind_rows(
-            group.num_rows, sum(c.total_uncompressed_size for c, is_text in chunks if is_text)
+            group.n_rows, sum(c.total_uncompressed_size for c, is_text in chunks if is_text)
         )
 
         def measure(part: Sequence[tuple[pq.ColumnChunkMetaData, bool]]) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -61,12 +63,12 @@ def numeric_array(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, without a copy if `values` is one. Masked values and None become NaN."""
     if type(values) is not np.ndarray:
         refuse_sparse(values, name)
-    if isinstance(values, list | tuple) and any(map(is_masked, set(map(type, values)))):
+    if isinstance(values, Sequence) and any(map(is_masked, set(map(type, values)))):
         values = [_unmasked(row) for row in values]
     try:
         array = np.asarray(_unmasked(np.asanyarray(values)))
     except ValueError:
-        raise ValueError(f"The rows of {name} differ in length. Give every row the same features.") from None
+        array = _with_gaps(values, name)
     if array.dtype == object:
         try:
             array = array.astype(np.float64)
@@ -74,6 +76,14 @@ def numeric_array(values: Any, name: str) -> np.ndarray:
             raise NotNumbers(f"{name} must hold numbers: {error}") from None
     check_numeric(array.dtype, name)
     return array
+
+
+def _with_gaps(rows: Any, name: str) -> np.ndarray:
+    """Rows of one length, among which an empty row or None is missing."""
+    with suppress(TypeError, ValueError):
+        (width,) = {len(row) for row in rows if row is not None} - {0}
+        return np.array([[np.nan] * width if row is None or not len(row) else row for row in rows])
+    raise ValueError(f"The rows of {name} differ in length. Give every row the same features.") from None
 
 
 def is_masked(kind: type) -> bool:

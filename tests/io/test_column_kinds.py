@@ -1,6 +1,7 @@
 """Columns that are implied, nested, hidden or of an unusual type."""
 
 import base64
+from collections import deque
 from datetime import datetime
 
 import ml_dtypes
@@ -62,6 +63,12 @@ def test_keys_that_are_times_compare_by_value_and_take_the_stored_type(tmp_path)
     assert kept(tmp_path, "ts").to_pylist() == [*moments, moments[0]]
 
 
+def test_keys_that_are_numbers_are_ordered_by_value(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [0.0, 1], "price": [2.5, 10]}), tmp_path, partition_cols=["price"])
+    for where in ("price < 3", "price < '3'", "price = 2.50"):
+        assert kept(tmp_path, "x", where).to_pylist() == [0]
+
+
 def test_files_that_keys_rule_out_need_not_be_readable(tmp_path):
     write(tmp_path / "k=1" / "a.parquet", {"x": [1.0]})
     write(tmp_path / "k=2" / "a.parquet", {"x": [2.0]}).write_bytes(b"PAR1 and no more")
@@ -76,6 +83,8 @@ def test_int96_times_keep_their_years_and_their_nanoseconds(tmp_path):
     assert kept(path, "end", "end > 2025-01-01").to_pylist() == ends[2:]
     assert kept(path, "start").cast(pa.int64()).to_pylist() == starts
     assert inspect(path).columns[1].max == ends[2]
+    write(tmp_path / "b.parquet", {"x": [3.0], "start": ends[2:]})
+    assert kept(tmp_path, "start")[-1].as_py() == ends[2]
 
 
 def test_the_columns_beside_an_encrypted_one_are_read(tmp_path):
@@ -124,6 +133,10 @@ def test_an_empty_vector_is_missing(stored):
     assert KMeans(1, missing="drop").fit(data).cluster_centers_.tolist() == [[2, 3]]
 
 
+def test_an_empty_row_in_a_list_is_missing():
+    assert_array_equal(rows_of(open_source([[1, 2], [], None])), [[1, 2], [NAN, NAN], [NAN, NAN]])
+
+
 @pytest.mark.parametrize("dtype", [">f4", ">i8", ml_dtypes.bfloat16, np.longdouble])
 def test_numbers_that_arrow_does_not_know(dtype):
     rows = np.array([[1, 2], [3, 4]]).astype(dtype)
@@ -142,9 +155,17 @@ def test_masked_values_are_missing_wherever_they_are():
             return rows
 
     rows = np.ma.masked_equal([[1, -9999], [3, 4]], -9999).view(Readings)
-    for data in (rows, list(rows), Variable(), pd.DataFrame({"v": pd.Series(list(rows), dtype=object)})):
+    for data in (
+        rows,
+        list(rows),
+        deque(rows),
+        Variable(),
+        pd.DataFrame({"v": pd.Series(list(rows), dtype=object)}),
+    ):
         assert_array_equal(rows_of(open_source(data)), [[1, NAN], [3, 4]])
     assert_array_equal(weights_of(open_source(np.ones((2, 1)), weight=rows[0])), [1, NAN])
+    cells = pd.DataFrame({"x": np.fromiter(rows[0], object)})
+    assert_array_equal(rows_of(open_source(cells)), [[1], [NAN]])
 
 
 @pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)

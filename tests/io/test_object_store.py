@@ -150,3 +150,12 @@ def test_a_fit_reads_the_store_once_and_stores_no_credentials(fs, bucket, option
     header = np.load(tmp_path / "state")["daskkm_checkpoint"].item()
     for stored in (header.encode(), (tmp_path / "model").read_bytes(), pickle.dumps(model)):
         assert KEY.encode() not in stored and SECRET.encode() not in stored
+
+
+def test_a_table_in_a_store_is_refused(fs, bucket, options):
+    upload(fs, f"{bucket}/lake/table/k=1/a.parquet", [1.0])
+    fs.pipe_file(f"{bucket}/lake/table/_delta_log/{0:020}.json", b"{}")
+    for path in ("", "lake/table/", "lake/table/k=1", "lake/*/*/*.parquet", "lake/table/k=1/*.parquet"):
+        with pytest.raises(ValueError, match=f"s3://{bucket}/lake/table is a table in the Delta Lake format"):
+            open_parquet(f"s3://{bucket}/{path}", storage_options=options)
+    assert open_parquet(f"s3://{bucket}/d*/*.parquet", storage_options=options).n_rows == 12

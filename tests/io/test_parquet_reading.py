@@ -7,12 +7,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import blocks_of, kept_of, model_at, rows_of, weights_of, write
 from numpy.testing import assert_array_equal
 
 from daskkm.engine.one_pass import to_dask_array
 from daskkm.io.opening import open_source
+from daskkm.io.parquet import footprint
 from daskkm.io.parquet.source import open_parquet
 from daskkm.simd.transpose import interleave
 
@@ -300,3 +302,20 @@ def test_chunks_can_be_read_in_another_process_without_heavy_imports(tmp_path):
 def test_one_weight_for_all_rows(tmp_path):
     (block,) = blocks_of(open_source(write(tmp_path / "a.parquet", {"x": [1.0, 2.0]}), weight=3))
     assert_array_equal(block.weights, [3, 3])
+
+
+@pytest.mark.parametrize("place", ["footer", "page header"])
+def test_damaged_metadata_gives_rows_or_an_error_that_names_the_file(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(footprint, "_SMALL_GROUP_BYTES", 0)
+    path = write(tmp_path / "a.parquet", {"x": [1.0, 2.0], "t": ["a", "b"]}, store_schema=False)
+    whole, n_refused = path.read_bytes(), 0
+    footer = len(whole) - 8 - pq.read_metadata(path).serialized_size
+    for position in range(footer, len(whole) - 8) if place == "footer" else range(4, 24):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x12]) + whole[position + 1 :])
+        try:
+            source = open_source(open_parquet(path, ["x"], filters="x > 0"), keep=["t"])
+            assert source.reader_bytes < 2**25 and len(rows_of(source)) <= 2
+        except (OSError, ValueError) as error:
+            assert "a.parquet" in str(error) or "column" in str(error)
+            n_refused += 1
+    assert n_refused > 5

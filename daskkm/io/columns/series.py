@@ -20,7 +20,7 @@ def type_of(name: str, column: Any) -> pa.DataType:
     if not _holds_objects(column):
         return arrow.plain_type(to_arrow(name, column[:0]).type)
     if dtype := _common_float(column):
-        return pa.list_(pa.from_numpy_dtype(dtype))
+        return pa.list_(pa.from_numpy_dtype(dtype)) if any(map(np.ndim, column)) else pa.float64()
     with _converting(name):
         return pa.infer_type(column, from_pandas=True)
 
@@ -90,6 +90,8 @@ def _convertible(name: str, column: Any) -> Any:
         return native if _is_known(native.dtype) else native.astype(float_type(native.dtype))
     if not (dtype := _common_float(column)):
         return column
+    if not any(map(np.ndim, column)):  # Single numbers, some of them masked.
+        return numeric_array(list(column), f"column {name!r}").astype(np.float64)
     cells = (numeric_array(c, f"column {name!r}").astype(dtype) if np.ndim(c) else None for c in column)
     return np.fromiter(cells, object, len(column))
 

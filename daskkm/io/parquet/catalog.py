@@ -85,7 +85,7 @@ class Catalog:
         if name not in self._time_units:
             int96 = [footer for footer in self.filled if name in footer.reader.int96]
             units = self.each(lambda footer: footer.reader.int96_unit(footer.groups, [name]), int96)
-            self._time_units[name] = max(units, default="us")
+            self._time_units[name] = "ns" if units == ["ns"] * len(self.filled) and units else "us"
         if self._time_units[name] == "us":
             return types
         return {pa.timestamp("ns", k.tz) if pa.types.is_timestamp(k) else k: at for k, at in types.items()}

@@ -6,7 +6,7 @@ import math
 import operator
 import re
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
@@ -31,10 +31,12 @@ _COMPARISONS = {
 }
 _OPERATORS = ["==", "!=", "<", "<=", ">", ">=", "in", "not in", "is", "is not"]
 _MISFITS = (pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
-_TIME_TEXTS: dict[Any, re.Pattern[str]] = {
-    datetime: re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?"),
-    time: re.compile(r"\d\d:\d\d(:\d\d(\.\d+)?)?"),
+_ORDERS = ("<", "<=", ">", ">=")
+_TIMES: dict[str, Callable[[str], Any]] = {
+    r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?": datetime.fromisoformat,
+    r"\d\d:\d\d(:\d\d(\.\d+)?)?": time.fromisoformat,
 }
+_NUMBERS: dict[str, Callable[[str], Any]] = {r"-?\d+(\.\d+)?([eE][+-]?\d+)?": float}
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,13 @@ class Condition:
             ) from None
 
     def test_key(self, value: int | str | None, kind: pa.DataType) -> bool:
-        """Whether a hive key passes. Times have many spellings, so they compare by value even in quotes."""
+        """Whether a hive key passes. Times, and the order of numbers, go by value even in quotes."""
         key, texts = pa.array([value], kind), [value, *self._values]
-        for meaning, pattern in _TIME_TEXTS.items():
-            if self._values and all(isinstance(text, str) and pattern.fullmatch(text) for text in texts):
+        meanings = _TIMES | _NUMBERS if self.operator in _ORDERS else _TIMES
+        for pattern, meaning in meanings.items():
+            if self._values and all(isinstance(text, str) and re.fullmatch(pattern, text) for text in texts):
                 with suppress(ValueError):
-                    key = units.parsed(key, like=meaning.fromisoformat(self._values[0]))
+                    key = units.parsed(key, like=meaning(self._values[0]))
         return bool(self.test(key)[0])
 
     def rules_out(self, statistics: Any, kind: pa.DataType) -> bool:
@@ -169,7 +172,7 @@ class Condition:
             exact = [
                 units.in_units(value, kind) for value in self._values if value is not None and value == value
             ]
-            if self.operator in ("<", "<=", ">", ">="):  # For whole numbers, x < 2.5 is x < 3.
+            if self.operator in _ORDERS:  # For whole numbers, x < 2.5 is x < 3.
                 to_whole = math.ceil if self.operator in ("<", ">=") else math.floor
                 targets = [to_whole(value) if isinstance(value, Fraction) else value for value in exact]
             else:

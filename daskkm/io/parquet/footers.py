@@ -101,19 +101,24 @@ def read_footer(
 
 
 def statistics_of(parquet: pq.ParquetFile, names: Collection[str]) -> Iterator[dict[str, Any]]:
-    """For each row group, the statistics of those of these columns that hold single values."""
+    """For each row group, the statistics of those of these columns that have any of use."""
     metadata, paths = parquet.metadata, parquet.reader.column_paths
     dotted = list(map(".".join, paths))
     counts = Counter(dotted)
     leaves = {
         name: i
         for i, name in enumerate(dotted)
-        if name in names and counts[name] == 1 and not metadata.schema.column(i).max_repetition_level
+        if name in names and counts[name] == 1 and _has_plain_bounds(metadata.schema.column(i))
     }
     column_chunks = ColumnChunks(metadata)
     for group in range(metadata.num_row_groups):
         chunks = column_chunks.of(group, leaves.values())
         yield {name: chunks[i].statistics for name, i in leaves.items()}
+
+
+def _has_plain_bounds(leaf: pq.ColumnSchema) -> bool:
+    """Not so in a list, nor for types that writers have ordered in different ways."""
+    return not leaf.max_repetition_level and leaf.physical_type not in ("INT96", "FIXED_LEN_BYTE_ARRAY")
 
 
 def _summarise(

@@ -23,6 +23,7 @@ from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
 from daskkm.solvers.starts import plain
 from daskkm.solvers.starts.effort import Effort
+from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
 from daskkm.solvers.starts.search import search
 
 
@@ -160,6 +161,8 @@ class Fitter(NamedTuple):
             return plain.given(init, k, rows.space)
         if init == "diagonal":
             return plain.diagonal(rows.statistics, k, rows.space)
+        if self.settings.searches and has_optimum(rows.space):
+            return find_optimum(self.prepared, k, self.checkpoint).centers(k)
         if self.settings.searches:
             return search(self.prepared, self.effort(k), generator, self.checkpoint)
         choose = plain.random_rows if init == "random" else plain.kmeans_plus_plus

@@ -101,9 +101,18 @@ class DaskFrameSource(ColumnSource):
         )
 
     def map_chunks(self, function: Callable[[Chunk], np.ndarray], empty: np.ndarray) -> Any:
-        """On the frame itself, not on a selection: Dask would shuffle that apart, into another order."""
-        meta = _indexed(empty, self.data._meta)
-        return self.data.map_partitions(partial(_map_partition, function, self.layout), meta=meta)
+        """Labels as a series, or distances as a frame with the names of `get_feature_names_out`.
+
+        The results ride along with all of the frame's columns. Otherwise Dask's optimiser may give them a
+        shuffle of their own, whose rows come in another order than those that they are assigned to.
+        """
+        names = ["cluster"] if empty.ndim == 1 else [f"kmeans{j}" for j in range(empty.shape[1])]
+        hidden = [f"__daskkm_{name}__" for name in names]
+        extend = partial(_with_results, function, self.layout, hidden)
+        both = self.data.map_partitions(extend, meta=_beside(self.data._meta, empty, hidden))
+        if empty.ndim == 1:
+            return both[hidden[0]].rename(names[0])
+        return both[hidden].rename(columns=dict(zip(hidden, names, strict=True)))
 
     def _partitions(self) -> list[Delayed]:
         """Dask's full optimisation fuses partitions, which then outgrow memory and lose their numbers."""
@@ -147,17 +156,17 @@ def _frame_chunk(layout: Layout, partition: Any, weight: Any) -> Chunk:
     return FrameChunk.of(partition, layout, weight)
 
 
-def _map_partition(function: Callable[[Chunk], np.ndarray], layout: Layout, partition: Any) -> Any:
-    return _indexed(function(FrameChunk.of(partition, layout)), partition)
+def _with_results(
+    function: Callable[[Chunk], np.ndarray], layout: Layout, names: list[str], partition: Any
+) -> Any:
+    return _beside(partition, function(FrameChunk.of(partition, layout)), names)
 
 
-def _indexed(values: np.ndarray, partition: Any) -> Any:
-    """Labels as a series, or distances as a frame with the names of `get_feature_names_out`."""
+def _beside(partition: Any, values: np.ndarray, names: list[str]) -> Any:
     import pandas as pd
 
-    if values.ndim == 1:
-        return pd.Series(values, partition.index, name="cluster", copy=False)
-    return pd.DataFrame(values, partition.index, [f"kmeans{j}" for j in range(values.shape[1])], copy=False)
+    results = pd.DataFrame(values.reshape(len(partition), len(names)), partition.index, names, copy=False)
+    return pd.concat([partition, results], axis=1)
 
 
 def _weight_array(weight: Any) -> da.Array:

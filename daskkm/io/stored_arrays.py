@@ -55,6 +55,10 @@ class _MappedChunk(_SlicedChunk):
 
 
 class _ZarrChunk(_SlicedChunk):
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        self.check()
+        return super().blocks(start, stop, block_rows)
+
     def is_costly(self, start: int, n_rows: int) -> bool:
         return type(self.array.store).__name__ not in ("LocalStore", "MemoryStore")
 

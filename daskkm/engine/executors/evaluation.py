@@ -1,5 +1,6 @@
 """Gets rows that workers cannot read for themselves into their row stores, and again if they are lost."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -11,8 +12,9 @@ from distributed import Client, Future
 from daskkm.engine.executors import connection
 from daskkm.engine.executors.worker_store import WorkerChunk, holdings_of, store_chunk
 from daskkm.engine.graphs import Slot, Tasks
+from daskkm.engine.row_store import RowStore
 from daskkm.engine.shards import Slice, chunk_sizes, split, whole_slices
-from daskkm.io.chunks import ArrayChunk, ChunkGraph, unique_name
+from daskkm.io.chunks import ChunkGraph, unique_name
 
 _STORE_SHARE = 0.6  # of a worker's room; the rest is for bounds and samples
 _MESSAGE_BYTES = 2**24
@@ -87,10 +89,10 @@ class Evaluation:
         name = unique_name("read")
         for turn, number in enumerate(numbers):
             chunk, start, stop, *_ = self._parts[number]
-            rows, weights, *_ = next(chunk.blocks(start, stop, stop - start))
+            rows = RowStore(room=math.inf).add(chunk.blocks(start, stop, stop - start))
             workers = sorted(connection.worker_threads(self._client))
             worker, key = workers[turn * len(workers) // len(numbers)], (name, number)
-            sent = connection.scatter(self._client, ArrayChunk(rows, rows.dtype, weights), worker)
+            sent = connection.scatter(self._client, rows, worker)
             tasks = Tasks({key: self._storing(key, TaskRef(sent.key))}, [key], {key: worker})
             (self._receipts[number],) = connection.submit(self._client, tasks)
             sent.release()

@@ -13,6 +13,7 @@ lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Needs root, and what .ci/install-clusters installs.
 test-clusters: .venv/.test

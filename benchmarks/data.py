@@ -39,6 +39,17 @@ class Case(NamedTuple):
             path.with_suffix(".draft").rename(path)
         return path
 
+    @property
+    def folder(self) -> Path:
+        """The same rows with a file for each row group, as Dask writes them."""
+        folder = FOLDER / "-".join(map(str, self))
+        if not folder.exists():
+            (draft := folder.with_suffix(".parts")).mkdir(parents=True, exist_ok=True)
+            for number, rows in enumerate(self.blocks()):
+                pq.write_table(_table(rows), draft / f"part.{number}.parquet")
+            draft.rename(folder)
+        return folder
+
     def blocks(self) -> Iterator[np.ndarray]:
         """Float32 rows in random order. Cluster sizes and widths are unequal."""
         generator = np.random.default_rng([SEED, self.n_features, self.k])

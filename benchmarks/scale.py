@@ -27,7 +27,7 @@ HUGE_GROUPS = [
     Case("overlapping", 250_000_000, 2, 32, group_rows=2**26),  # the most rows that pyarrow puts in a group
     Case("overlapping", 650_000, 768, 32, group_rows=650_000),
 ]
-LIMIT, WORKER_LIMIT = 512_000_000, 600_000_000
+LIMIT, WORKER_LIMIT, COLLECTION_WORKER_LIMIT = 512_000_000, 600_000_000, 800_000_000
 
 
 class Run(NamedTuple):
@@ -72,9 +72,7 @@ def memory() -> None:
     tight = {}
     for case in [TENTH, LARGE, *HUGE_GROUPS]:
         print(f"\n## {case}, {pq.read_metadata(case.path).num_row_groups} row groups", flush=True)
-        with case.path.open("rb") as file:  # Every run starts with the file in the page cache.
-            while file.read(2**24):
-                pass
+        _read_into_page_cache(case.path)
         tight[case] = in_process(_fit_warm, case, {"memory_limit": LIMIT})
         workers, survived, peak = in_process(_fit_on_small_workers, case)
         ample = in_process(_fit_warm, case, {"memory_limit": "16GB"})
@@ -92,6 +90,52 @@ def memory() -> None:
             verdict("time against ample memory", tight[case].seconds / ample.seconds, at_most=3)
     per_pass = [tight[case].seconds / tight[case].passes for case in (TENTH, LARGE)]
     verdict("time per pass, 8 GB against 0.8 GB", per_pass[1] / per_pass[0], at_most=11)
+
+
+def _fit_collection(folder: Path, kind: str) -> tuple[Run, bool, int]:
+    import dask.dataframe as dd
+
+    from daskkm import KMeans, read_parquet
+
+    sources = {
+        "path": lambda: folder,
+        "its Dask array": lambda: read_parquet(folder).to_dask_array(),
+        "another Dask array": lambda: read_parquet(folder).to_dask_array() + 0,
+        "Dask dataframe": lambda: dd.read_parquet(folder),
+    }
+    with local_client(2, memory_limit=COLLECTION_WORKER_LIMIT) as client:
+        before = client.run(os.getpid)
+        _fit(LARGE._replace(n_rows=20_000), {})
+        seconds, model = timed(lambda: KMeans(LARGE.k, random_state=0).fit(sources[kind]()))
+        run = Run(seconds, 0, model.n_passes_, model.n_iter_, model.cluster_centers_.tobytes())
+        return run, client.run(os.getpid) == before, max(client.run(_peak_memory).values())
+
+
+def collections() -> None:
+    """1.5 and 8 GB as a path, Dask arrays and a Dask dataframe, on two 800 MB workers. Needs 20 GB of disk."""
+    for case in (LARGE._replace(n_rows=24_000_000), LARGE):
+        print(f"\n## {case}", flush=True)
+        _read_into_page_cache(*case.folder.iterdir())
+        runs = {}
+        for kind in ("path", "its Dask array", "another Dask array", "Dask dataframe"):
+            runs[kind], survived, peak = in_process(_fit_collection, case.folder, kind)
+            print(
+                f"{kind}: {runs[kind].seconds:.1f} s, {runs[kind].passes} passes, worker peak {peak / 1e6:.0f} MB"
+            )
+            verdict(
+                "no worker restarted, same bits",
+                survived and runs[kind].bits == runs["path"].bits,
+                at_least=1,
+            )
+            if kind != "path":
+                verdict("time against the path", runs[kind].seconds / runs["path"].seconds, at_most=1.5)
+
+
+def _read_into_page_cache(*paths: Path) -> None:
+    for path in paths:
+        with path.open("rb") as file:
+            while file.read(2**24):
+                pass
 
 
 def passes(n_seeds: int = 5) -> None:

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from daskkm.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from daskkm.api.dataset import Dataset, read_parquet
     from daskkm.api.estimator import KMeans, load
     from daskkm.api.select_k import Selection, select_k
     from daskkm.deploy.launch import cluster
 
-__version__ = "0.1.0"
 __all__ = ["Dataset", "KMeans", "Selection", "cluster", "load", "read_parquet", "select_k"]
 
 # Imported on first use, so that workers never load scikit-learn and `daskkm --help` loads nothing.

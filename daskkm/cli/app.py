@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from daskkm import __version__
 from daskkm.cli import clustering, demo, exploring
 from daskkm.cli.jobs import say
+from daskkm.version import __version__
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

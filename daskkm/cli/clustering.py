@@ -8,6 +8,7 @@ from typer import Option
 from daskkm.cli import options
 from daskkm.cli.jobs import check_apart, job, read, say_written
 from daskkm.cli.options import names, parse_ks
+from daskkm.io.files.urls import redact
 from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
 
@@ -104,9 +105,9 @@ def predict(
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
         written = write_labels(model, source, output, overwrite=overwrite, memory_limit=memory_limit)
     if as_json:
-        json_output.show_json(written._asdict() | {"labels": output})
+        json_output.show_json(written._asdict() | {"labels": redact(output)})
     else:
-        print(printable(f"Wrote {counted(written.n_rows, 'label')} to {output}"))
+        print(printable(f"Wrote {counted(written.n_rows, 'label')} to {redact(output)}"))
         if written.n_missing:
             print(f"No cluster for {counted(written.n_missing, 'row')} with a missing value")
         if written.n_outliers:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from daskkm.cli.options import names
+from daskkm.io.files.urls import redact
 from daskkm.views.text import printable
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def job(
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(redact(text)), file=sys.stderr, flush=True)
 
 
 def say_written(**paths: Any) -> None:

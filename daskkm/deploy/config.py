@@ -75,7 +75,7 @@ def parameters_of(*callables: Callable[..., Any]) -> set[str]:
     }
 
 
-def check_keys(settings: Options, known: Collection[str], section: str = "") -> None:
+def check_keys(settings: Options, known: Collection[str], section: str = "", **own_rules: "Rule") -> None:
     """Refuse unknown keys, and values of the wrong kind for the keys that people commonly edit."""
     for key, value in settings.items():
         name = repr(f"{section}.{key}" if section else key)
@@ -85,8 +85,8 @@ def check_keys(settings: Options, known: Collection[str], section: str = "") -> 
             if not section:
                 hint += " Options for Dask's cluster class go under 'options'."
             raise ValueError(f"unknown key {name}.{hint}")
-        if key in _RULES:
-            _check_value(name, value, _RULES[key])
+        if rule := own_rules.get(key, _RULES.get(key)):
+            _check_value(name, value, rule)
 
 
 Rule = tuple[str, Callable[[Any], object]]  # What a value must be, and a test that may also raise.
@@ -108,6 +108,7 @@ def _is_list_of_text(value: Any) -> bool:
 
 _COUNT: Rule = ("a whole number, 1 or more", lambda value: type(value) is int and value > 0)
 _DURATION: Rule = ("a duration such as '10 minutes'", lambda value: (parse_timedelta(value) or 0) > 0)
+SWITCH: Rule = ("true or false", lambda value: isinstance(value, bool))
 _MAPPING: Rule = ("a mapping of keys to values", lambda value: isinstance(value, dict))
 _LINES: Rule = ("a list of strings", _is_list_of_text)
 _RULES: dict[str, Rule] = {
@@ -117,7 +118,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["job_script_prologue", "job_extra_directives", "worker_extra_args"], _LINES),
     "nthreads": _COUNT,
     "type": (f"one of {', '.join(TYPES)}", lambda value: value in TYPES),
-    "security": ("true or false", lambda value: isinstance(value, bool)),
+    "security": SWITCH,
     "hosts": (
         "a list of the scheduler's host and then at least one worker's",
         lambda value: _is_list_of_text(value) and len(value) > 1,

@@ -96,7 +96,7 @@ def _errors_naming(source: str) -> Iterator[None]:
             f"{source} needs the package {error.name}. In a clone of daskkm, run: pip install '.[cluster]'"
         ) from None
     except ValueError as error:
-        raise ValueError(f"{source}: {error}") from error
+        raise ValueError(f"{source}: {error}") from None
     except Exception as error:
         raise OSError(f"{source}: the cluster did not start: {' '.join(str(error).split())}") from error
 

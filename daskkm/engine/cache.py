@@ -151,6 +151,11 @@ class _Cache:
         self._idle: WeakKeyDictionary[Shard, CachedShard] = WeakKeyDictionary()
         self._busy: set[CachedShard] = set()
 
+    @property
+    def nbytes(self) -> int:
+        with self._lock:
+            return sum(cached.nbytes for cached in self._idle.values())
+
     @contextmanager
     def lend(self, shard: Shard, space: Space, plan: MemoryPlan, shared: bool) -> Iterator[CachedShard]:
         """With `shared`, all fits in the process draw on one allowance, as on a worker."""

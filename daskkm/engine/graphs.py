@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 
+from daskkm.engine.fusion import fused
 from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.shards import Shard, Slice, chunk_sizes, split, whole_slices
 from daskkm.io.chunks import Chunk, ChunkGraph, unique_name
@@ -62,7 +63,7 @@ class ShardGraph(NamedTuple):
         cls,
         source: ChunkGraph,
         plan: MemoryPlan,
-        fused: int,
+        most_fused: int,
         longest: int,
     ) -> ShardGraph:
         """Shards for one pass, which any thread may take. See `chunk_sizes` for their sizes."""
@@ -70,7 +71,7 @@ class ShardGraph(NamedTuple):
         if source.lengths is None:
             groups = [[Slice(chunk, 0, -1, number, None)] for number, chunk in enumerate(source.chunks)]
         else:
-            sizes = chunk_sizes(source.lengths, fused, longest)
+            sizes = chunk_sizes(source.lengths, most_fused, longest)
             groups = split(whole_slices(source.chunks, source.lengths), sizes)
         shards = [_pending(group) if source.graph else Shard(group) for group in groups]
         return cls(source.graph, shards, [Slot(plan)] * len(shards), sizes)
@@ -83,7 +84,7 @@ class ShardGraph(NamedTuple):
             graph[key] = Task(key, _run, step, shard, slot.plan)
             if slot.worker:
                 workers[key] = slot.worker
-        return Tasks(graph, keys, workers)
+        return Tasks(fused(graph, keys) if self.graph and not workers else graph, keys, workers)
 
 
 def _run(step: Step, shard: Shard, plan: MemoryPlan) -> Any:

@@ -55,9 +55,13 @@ def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPla
     parts = {"each task's results": needs.task_bytes, "the reader": needs.reader_bytes}
     parts["the driver's centres and samples"] = needs.driver_bytes
     shares = ", ".join(f"{what} {format_bytes(size)}" for what, size in parts.items() if size)
+    is_the_file = 2 * needs.reader_bytes > megabytes * 10**6
+    remedy = (
+        "store the data in smaller pages or tiles, which are read whole" if is_the_file else "ask for less"
+    )
     raise ValueError(
         f"{needs.job} need {megabytes}MB, but {where} allows {max(limit, 0) / 1e6:.4g}MB"
-        f"{f' ({shares})' if shares else ''}. Allow more memory, or ask for less."
+        f"{f' ({shares})' if shares else ''}. Allow more memory, or {remedy}."
     )
 
 

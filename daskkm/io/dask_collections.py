@@ -80,9 +80,9 @@ class DaskFrameSource(ColumnSource):
             data, self._weight = data.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
             meta = Columnar(data._meta)
         others = [self._weight, *request.keep] if isinstance(self._weight, str) else request.keep
-        wanted = list(dict.fromkeys([*features, *others]))
-        needs_values = any(_needs_values(meta.column(name)) for name in wanted)
-        self._frame = data[[meta.labels[name] for name in wanted if name in meta.labels]]
+        labels = meta.labels_of([*features, *others])
+        needs_values = any(_needs_values(meta.column(str(label))) for label in labels)
+        self._frame = data[labels]
         sample = Columnar(_first_rows(self._frame) if needs_values else self._frame._meta)
         self.layout = sample.layout(request._replace(weight=self._weight))
         self._lengths = None
@@ -194,7 +194,9 @@ def _needs_values(column: Any) -> bool:
     """Whether an empty column leaves its type or its vectors' length open."""
     kind = getattr(column.dtype, "pyarrow_dtype", pa.null())
     return (
-        column.dtype == object or column.dtype.name == "category" or arrow.is_vector(arrow.plain_type(kind))
+        column.dtype == object
+        or column.dtype.name == "category"
+        or pa.types.is_nested(arrow.plain_type(kind))
     )
 
 

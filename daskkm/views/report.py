@@ -5,13 +5,14 @@ from functools import partial
 from html import escape
 from pathlib import Path
 
-from daskkm import __version__
 from daskkm.apply.preview import MOST_LISTED_CLUSTERS, Preview
 from daskkm.io.files.atomic import PathLike, check_replaceable, replacing
 from daskkm.model.fitted import Model
+from daskkm.version import __version__
 from daskkm.views import html
 from daskkm.views.plots.draw import as_svg, draw_model
 from daskkm.views.sheets import exemplar_sheet, model_sheet
+from daskkm.views.text import origin
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -28,6 +29,7 @@ footer { grid-column: 1 / -1; color: #66727f; font-size: 13px; }
 @media print { .daskkm .scroll { max-height: none; } }
 """
 _LEGEND = (
+    "This table describes the rows that the model was fitted on. "
     "Centres are in original units. Spread is the typical distance from a row to its centre, in the space "
     "that was clustered. σ is a feature's standard deviation over all clusters."
 )
@@ -60,7 +62,9 @@ def write_report(model: Model, path: PathLike, shown: Preview | None = None) -> 
         figure("convergence", 5, 3.2),
     ]
     if shown and shown.exemplars:
-        sections.append(f"<section>{html.section(exemplar_sheet(model, shown.exemplars))}</section>")
+        exemplars = exemplar_sheet(model, shown.exemplars)
+        facts = [*exemplars.facts, f"among {origin(shown.n_rows, shown.files)}"]
+        sections.append(f"<section>{html.section(exemplars._replace(facts=facts))}</section>")
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items())
     page = f"""<!doctype html>
 <html lang="en">

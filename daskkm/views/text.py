@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -22,6 +22,13 @@ def label(text: str, width: int = 32) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def origin(n_rows: int, files: Sequence[str]) -> str:
+    """Some data, in a few words."""
+    if len(files) == 1:
+        return f"the {counted(n_rows, 'row')} of {label(files[0].rpartition('/')[2])}"
+    return f"the {counted(n_rows, 'row')} " + (f"of {len(files):,} given files" if files else "given")
 
 
 def percent(share: float) -> str:

@@ -1,4 +1,7 @@
+import copy
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -36,11 +39,11 @@ def test_scikit_learn_contract(estimator, check):
 
 def test_clone_keeps_parameters_and_forgets_the_fit():
     model = KMeans(3, scale="standard", memory_limit="1GB", random_state=4).fit(X)
-    copy = clone(model)
-    assert copy.get_params() == model.get_params()
+    cloned = clone(model)
+    assert cloned.get_params() == model.get_params()
     with pytest.raises(NotFittedError):
-        copy.summary()
-    assert_array_equal(copy.fit(X).cluster_centers_, model.cluster_centers_)
+        cloned.summary()
+    assert_array_equal(cloned.fit(X).cluster_centers_, model.cluster_centers_)
 
 
 def test_pipeline_and_grid_search():
@@ -103,3 +106,30 @@ def test_an_argument_is_never_ignored_or_misread(call, message, tmp_path, monkey
     rows = np.arange(60.0).reshape(30, 2)
     with pytest.raises(ValueError, match=message):
         call(KMeans(2).fit(rows), rows)
+
+
+def test_centres_cannot_be_changed_behind_the_models_back():
+    fitted = KMeans(3, random_state=0).fit(X)
+    for model in (fitted, pickle.loads(pickle.dumps(fitted)), copy.deepcopy(fitted)):
+        with pytest.raises(AttributeError, match="init=centers"):
+            model.cluster_centers_ = model.cluster_centers_[::-1]
+        with pytest.raises(ValueError, match="read-only"):
+            model.cluster_centers_[0] += 1
+        model.cluster_sizes_[0] = 0
+        assert model.summary()["size"].to_pylist() == [200] * 3
+
+
+def public_callables():
+    for name in daskkm.__all__:
+        yield (public := getattr(daskkm, name))
+        members = vars(public).items() if inspect.isclass(public) else []
+        yield from (member for key, member in members if inspect.isfunction(member) and key[0] != "_")
+
+
+@pytest.mark.parametrize("public", list(public_callables()), ids=lambda public: public.__qualname__)
+def test_public_names_spell_out_and_explain_their_parameters(public):
+    parameters = inspect.signature(public).parameters.values()
+    assert inspect.getdoc(public)
+    assert not [p.name for p in parameters if p.kind is p.VAR_KEYWORD or p.annotation == "Any"]
+    if public not in (daskkm.Dataset, daskkm.Selection) and not public.__name__.startswith("fit_"):
+        assert not [p.name for p in parameters if p.name not in ("self", *re.findall(r"\w+", public.__doc__))]

@@ -71,7 +71,9 @@ def test_another_cpu_with_no_writable_cache(tmp_path, cpu, features):
         assert cache == "None" or not hasattr(numba.config, "CACHE_LOCATOR_CLASSES")
         assert (float(exact_there), float(searched_there)) == (expected[0].inertia_, searched)
 
-        stack.enter_context(Client(cluster)).wait_for_workers(1, timeout=60)
+        client = stack.enter_context(Client(cluster))
+        client.wait_for_workers(1, timeout=60)
+        assert list(client.run(os.getpid).values()) == [other.pid]
         for start, model, local_labels in zip(starts, expected, labels, strict=True):
             assert KMeans(len(start), init=start, tol=0).fit(path).inertia_ == model.inertia_
             np.testing.assert_array_equal(model.predict(path).compute(), local_labels)

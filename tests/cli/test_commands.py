@@ -216,3 +216,12 @@ def test_taxi_job_in_two_commands(cli, public_data):
     assert len(labels) == pq.read_metadata(march).num_rows
     assert set(labels["cluster"].to_pylist()) == set(range(6))
     assert 0 < sum(labels["outlier"].to_pylist()) < len(labels) / 100
+
+
+def test_predict_tells_of_missing_rows_and_outliers(cli):
+    cli(f"{FIT} -o model.parquet --outliers exclude --missing drop")
+    pq.write_table(pa.table({"a": [0.0, None, 1e6, -1e6], "b": [0.0] * 4}), "new.parquet")
+    printed = cli("predict model.parquet new.parquet -o labels").out
+    assert "1 row with a missing value" in printed and "2 rows beyond the outlier fence" in printed
+    found = cli("predict model.parquet new.parquet -o labels --overwrite --json").json
+    assert found == {"n_rows": 4, "n_missing": 1, "n_outliers": 2, "labels": "labels"}

@@ -193,7 +193,7 @@ def test_preflight_names_the_worker_that_cannot_read(client):
 
 def test_preflight_compares_versions(client, monkeypatch):
     installed = daskkm.__version__
-    monkeypatch.setattr(daskkm, "__version__", "99")
+    monkeypatch.setattr("daskkm.engine.executors.preflight.__version__", "99")
     with pytest.raises(ValueError, match=f"Worker tcp://.* has daskkm {installed}. Install daskkm 99"):
         check_workers(client)
 
@@ -214,3 +214,22 @@ def test_preflight_outlives_a_dying_worker(tmp_path):
     with connect_to(workers=1) as client:
         check_workers(client, die)
     assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize("processes", [True, False])
+def test_local_workers_as_processes_or_not(tmp_path, processes):
+    (tmp_path / "local.yaml").write_text(
+        yaml.dump({"type": "local", "options": {"processes": processes, "n_workers": 1}})
+    )
+    with daskkm.cluster(tmp_path / "local.yaml", say=str) as client:
+        assert (client.submit(os.getpid).result() != os.getpid()) == processes
+
+
+def test_a_script_without_a_main_guard_gets_one_message(tmp_path):
+    (tmp_path / "script.py").write_text(
+        f"import daskkm\nwith daskkm.cluster({str(CONFIGS / 'local.yaml')!r}): pass"
+    )
+    errors = subprocess.run(
+        [sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=60
+    ).stderr
+    assert errors.count("Traceback") == 1 and 'if __name__ == "__main__":' in errors.splitlines()[-1]

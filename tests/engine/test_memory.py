@@ -1,6 +1,7 @@
 """Data larger than the memory limit: the same bits, few passes, and no more memory than allowed."""
 
 import errno
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import h5py
 import numpy as np
 import oracle
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import zarr
 
 from daskkm import KMeans
 from daskkm.backends.dense.border import BoundedRows, Forecast
@@ -177,3 +182,80 @@ def test_container_limits_count(tmp_path, membership, limit_file, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text + "\n")
     assert 2**39 < available_memory(tmp_path) < 2**40
+
+
+CALLS = """
+import sys
+from pathlib import Path
+import dask.array, h5py, numpy as np, xarray, zarr
+from helpers import peak_growth
+import daskkm
+from daskkm.cli.app import run
+
+def calls(folder, limit):
+    model = daskkm.KMeans(8, init="random", tol=0.1, memory_limit=limit)
+    text, tiles = folder / "text.parquet", zarr.open_array(folder / "rows.zarr")
+    by_text = daskkm.KMeans(50, memory_limit=limit).fit(daskkm.read_parquet(text, ["x0", "x1"]))
+    by_text.save(folder / "model")
+    arguments = ["predict", f"{folder}/model", str(text), "-o", f"{folder}/out", "--keep", "text"]
+    return {
+        "Zarr": lambda: model.fit(tiles),
+        "xarray on Dask": lambda: model.fit(xarray.DataArray(dask.array.from_zarr(tiles))),
+        "HDF5": lambda: model.fit(h5py.File(folder / "rows.h5")["x"]),
+        "memory map": lambda: model.fit(np.load(folder / "rows.npy", mmap_mode="r")),
+        "predict": lambda: model.predict(tiles).max().compute(),
+        "transform": lambda: model.transform(tiles).max().compute(),
+        "score": lambda: model.score(tiles),
+        "write_labels": lambda: by_text.write_labels(text, folder / "out", keep=["text"], overwrite=True),
+        "exemplars": lambda: by_text.exemplars(text, keep=["text"]),
+        "report": lambda: by_text.report(folder / "report.html", text, keep=["text"]),
+        "command line": lambda: run([*arguments, "--overwrite", "--memory-limit", limit]) == 0 or sys.exit(1),
+    }
+
+for call in calls(Path(sys.argv[1]), sys.argv[3]).values():  # Imports and compiled code do not count.
+    call()
+for name, call in calls(Path(sys.argv[2]), sys.argv[3]).items():
+    print(name, peak_growth(call), sep=":")
+"""
+
+
+def test_the_limit_holds_for_every_call_and_kind_of_array(rows, tmp_path):
+    for folder, part, n_texts in ((tmp_path / "small", rows[:2000], 60), (tmp_path / "large", rows, 6000)):
+        folder.mkdir()
+        zarr.create_array(folder / "rows.zarr", data=part, chunks=(100_000, 4), compressors=None)
+        np.save(folder / "rows.npy", part)
+        with h5py.File(folder / "rows.h5", "w") as file:
+            file["x"] = part
+        texts = pa.DictionaryArray.from_arrays(np.arange(n_texts) % 20, [f"{i:033000}" for i in range(20)])
+        columns = {"x0": part[:n_texts, 0], "x1": part[:n_texts, 1], "text": texts}
+        pq.write_table(pa.table(columns), folder / "text.parquet", store_schema=False)
+    command = [sys.executable, "-c", CALLS, tmp_path / "small", tmp_path / "large", "70MB"]
+    lines = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True).splitlines()
+    growths = {name: int(size) for name, _, size in (line.partition(":") for line in lines) if size}
+    assert len(growths) == 11 and rows.nbytes > 70e6
+    assert {name: size for name, size in growths.items() if size > 70e6} == {}
+
+
+@pytest.mark.parametrize("kind", ["Parquet", "array", "Dask array", "labels"])
+@pytest.mark.parametrize("n_features", [3, 40])
+def test_the_figure_that_a_refusal_asks_for_is_enough(tmp_path, kind, n_features):
+    rows = oracle.blobs(30_000, n_features, 5)
+    path = oracle.write_parquet(tmp_path / "rows.parquet", rows)
+
+    def call(limit):
+        model = KMeans(60, tol=0.01, memory_limit=limit)
+        if kind == "labels":
+            return (
+                model.set_params(memory_limit=None)
+                .fit(rows)
+                .set_params(memory_limit=limit)
+                .write_labels(path, tmp_path / "labels")
+            )
+        return model.fit({"Parquet": path, "array": rows, "Dask array": da.from_array(rows, 9000)}[kind])
+
+    with pytest.raises(ValueError, match=r"need \d+MB") as refusal:
+        call("100kB")
+    asked = int(re.search(r"need (\d+)MB", str(refusal.value))[1])
+    with pytest.raises(ValueError, match=f"need {asked}MB"):
+        call(f"{asked - 1}MB")
+    assert call(f"{asked}MB")

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import oracle
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import get_task_stream
@@ -126,3 +127,11 @@ def test_chunks_that_share_work_are_evaluated_once(anywhere, tmp_path):
     assert oracle.bits(model) == oracle.bits(
         KMeans(5, random_state=0, scale="standard").fit(rows - rows.min(axis=0))
     )
+
+
+def test_fields_of_a_struct_column():
+    places = pd.Series(
+        FRAME[["a", "b"]].to_dict("records"), dtype=pd.ArrowDtype(pa.struct({"a": "f8", "b": "f8"}))
+    )
+    model = KMeans(5, random_state=0).fit(dd.from_pandas(places.to_frame("place"), 3))
+    assert (list(model.feature_names_in_), oracle.bits(model)) == (["place.a", "place.b"], oracle.bits(MODEL))

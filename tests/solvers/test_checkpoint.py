@@ -153,3 +153,18 @@ def test_a_file_replaced_mid_fit_is_an_error(tmp_path):
 
     with pytest.raises(OSError, match=r"rows\.parquet has changed"):
         KMeans(3, callback=replace).fit(data)
+
+
+def test_a_damaged_checkpoint_is_refused_or_harmless(tmp_path):
+    model = KMeans(3, random_state=0, checkpoint=tmp_path / "state")
+    expected, whole, refused = oracle.bits(model.fit(ROWS[:200])), model.checkpoint.read_bytes(), 0
+    for position in range(0, len(whole), 37):
+        model.checkpoint.write_bytes(
+            whole[:position] + bytes([whole[position] ^ 0x41]) + whole[position + 1 :]
+        )
+        try:
+            assert oracle.bits(model.fit(ROWS[:200])) == expected
+        except ValueError as error:
+            assert "state is damaged" in str(error)
+            refused += 1
+    assert refused > 50

@@ -253,3 +253,17 @@ def test_without_a_terminal_only_progress_true_logs(capsys):
     assert capsys.readouterr().err == ""
     fitted(rows, 8, init="random", tol=0, progress=True)
     assert 3 <= len(capsys.readouterr().err.splitlines()) <= 6
+
+
+def test_every_figure_of_a_report_says_which_rows_it_describes(tmp_path):
+    pq.write_table(named(blobs([[0, 0], [9, 9]], 50), "ab"), tmp_path / "april.parquet")
+    fitted(named(blobs([[0, 0], [9, 9]]), "ab"), 2).report(
+        tmp_path / "report.html", tmp_path / "april.parquet"
+    )
+    page = (tmp_path / "report.html").read_text()
+    clusters, profiles, sizes, convergence = (
+        b64decode(svg).decode() for svg in re.findall('base64,([^"]*)', page)
+    )
+    assert "from the 50 rows of april.parquet" in clusters and "among the 50 rows of april.parquet" in page
+    assert "600 fitted rows" in profiles and "600 fitted rows" in sizes and "The fit converged" in convergence
+    assert "the rows that the model was fitted on" in page

@@ -7,10 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import psutil
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Client, Future, Worker
 from distributed.protocol.pickle import dumps
 
+from daskkm.engine.cache import CACHE
+from daskkm.engine.executors.worker_store import stored_bytes
 from daskkm.engine.graphs import Tasks
 from daskkm.engine.memory import available_memory
 from daskkm.io.chunks import unique_name
@@ -22,7 +25,7 @@ LOST_DATA = (
 )
 
 _SECONDS_BETWEEN_LOOKS = 5
-_SPILL_SHARE = 0.68  # of a worker's limit: Dask starts to spill at 70%, and pauses the worker at 80%
+_SPILL_SHARE, _PAUSE_SHARE = 0.68, 0.77  # of a worker's limit: Dask spills at 70%, and pauses at 80%
 _IMPORT_BYTES = 260_000_000  # Dask, Arrow, Numba and the compiled kernels
 
 
@@ -46,13 +49,20 @@ def usable_memory(client: Client) -> dict[str, int]:
     answers = client.run(_describe_memory, on_error="ignore")
     on_host = Counter(host for host, _, _ in answers.values())
     return {
-        worker: int(limit * _SPILL_SHARE) - _IMPORT_BYTES if limit else available // 2 // on_host[host]
-        for worker, (host, limit, available) in answers.items()
+        worker: available // 2 // on_host[host] if usable is None else usable
+        for worker, (host, usable, available) in answers.items()
     }
 
 
 def _describe_memory(dask_worker: Worker) -> tuple[str, int | None, int]:
-    return socket.gethostname(), dask_worker.memory_manager.memory_limit, available_memory()
+    usable = None
+    if limit := dask_worker.memory_manager.memory_limit:
+        nominal = int(limit * _SPILL_SHARE) - _IMPORT_BYTES
+        # Other libraries, and what their allocators have not handed back, can take more than is allowed for.
+        accounted = dask_worker.state.nbytes + stored_bytes(dask_worker) + CACHE.nbytes
+        unaccounted = psutil.Process().memory_info().rss - accounted
+        usable = min(nominal, max(int(limit * _PAUSE_SHARE) - unaccounted, nominal // 2))
+    return socket.gethostname(), usable, available_memory()
 
 
 def submit(client: Client, tasks: Tasks) -> list[Future]:

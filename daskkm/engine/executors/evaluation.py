@@ -11,6 +11,7 @@ from distributed import Client, Future
 
 from daskkm.engine.executors import connection
 from daskkm.engine.executors.worker_store import WorkerChunk, holdings_of, store_chunk
+from daskkm.engine.fusion import fused
 from daskkm.engine.graphs import Slot, Tasks
 from daskkm.engine.row_store import RowStore
 from daskkm.engine.shards import Slice, chunk_sizes, split, whole_slices
@@ -34,14 +35,13 @@ class Evaluation:
         self._receipts: dict[int, Future] = {}
         self._lengths: dict[int, int] = {}
         self._room = int(_STORE_SHARE * min(slot.plan.room * slot.plan.threads for slot in slots))
-        if source.lengths and sum(source.lengths) * row_bytes > self._room * len({s.worker for s in slots}):
-            self._room = 0
         self._parts: Sequence[Any] = source.chunks
         if not source.graph:
             lengths = source.lengths or []
             longest = max(1, min(_MESSAGE_BYTES // row_bytes, -(-sum(lengths) // len(slots))))
             groups = split(whole_slices(source.chunks, lengths), chunk_sizes(lengths, 0, longest))
             self._parts = [part for (part,) in groups]
+        self._per_worker = len(self._parts) / len({slot.worker for slot in slots})
         try:
             self.holdings()
         except BaseException:
@@ -81,7 +81,9 @@ class Evaluation:
     def _evaluate(self, numbers: list[int]) -> None:
         name = unique_name("read")
         graph = {(name, i): self._storing((name, i), self._parts[i]) for i in numbers}
-        receipts = connection.submit(self._client, Tasks(self._source.graph | graph, list(graph)))
+        receipts = connection.submit(
+            self._client, Tasks(fused(self._source.graph | graph, list(graph)), list(graph))
+        )
         self._receipts |= zip(numbers, receipts, strict=True)
 
     def _send(self, numbers: list[int]) -> None:
@@ -98,7 +100,9 @@ class Evaluation:
             sent.release()
 
     def _storing(self, key: Any, chunk: TaskRef) -> Task:
-        return Task(key, partial(store_chunk, self._name, key, self._room, self._row_bytes), chunk)
+        return Task(
+            key, partial(store_chunk, self._name, key, self._room, self._per_worker, self._row_bytes), chunk
+        )
 
     def _await_receipts(self) -> None:
         """Dask computes a lost receipt again by itself, unless it came from scattered data."""

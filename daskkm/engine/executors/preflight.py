@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import daskkm
+from daskkm.version import __version__
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -18,7 +18,7 @@ def check_workers(client: Client, probe: Callable[[], None] | None = None) -> No
     """Raise unless the cluster has the driver's daskkm and `probe()` succeeds on every worker."""
     from distributed.protocol.pickle import dumps
 
-    driver_version = daskkm.__version__
+    driver_version = __version__
 
     # Nested, so that it is pickled by value and runs where daskkm is missing. For the same reason
     # the probe stays in bytes until the version is known to match.

@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from daskkm.engine.executors.interface import NANOSECONDS_PER_TASK, Executor, NeedsOf, needs_with_chunks
+from daskkm.engine.fusion import fused
 from daskkm.engine.graphs import ShardGraph, Slot, Tasks
 from daskkm.engine.memory import MemoryLimit, Needs, available_memory, limit_in_bytes, plan_memory
 from daskkm.engine.row_store import RowStore
@@ -83,7 +84,9 @@ class Threads(Executor):
         store, name = RowStore(room), unique_name("read")
         add = partial(store.add_chunk, needs.row_bytes)
         graph = {(name, i): Task((name, i), add, chunk) for i, chunk in enumerate(source.chunks)}
-        return ChunkGraph.of(self.compute(Tasks(source.graph | graph, list(graph)))), store
+        return ChunkGraph.of(
+            self.compute(Tasks(fused(source.graph | graph, list(graph)), list(graph)))
+        ), store
 
     def _chunks_at_once(self, lengths: Sequence[int], needs_of: NeedsOf, share: float) -> int:
         """How many of Dask's chunks a share of the limit lets it compute. One must always be."""

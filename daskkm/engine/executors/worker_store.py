@@ -40,14 +40,16 @@ class _Holdings(WorkerPlugin):
 _HOLDINGS: WeakKeyDictionary[Worker, _Holdings] = WeakKeyDictionary()
 
 
-def store_chunk(fit: str, key: Any, room: int, row_bytes: int, chunk: Chunk) -> int:
-    """The task, with this key, that keeps a chunk on its worker. Returns the number of rows."""
+def store_chunk(fit: str, key: Any, room: int, n_chunks: float, row_bytes: int, chunk: Chunk) -> int:
+    """The task, with this key, that keeps one of about `n_chunks` on its worker. Returns its length."""
     worker = get_worker()
     holdings = _HOLDINGS.setdefault(worker, _Holdings())
     # Not through the scheduler, which would hand the plugin to every later worker, with daskkm or without.
     worker.loop.add_callback(worker.plugins.setdefault, "daskkm", holdings)
-    others = sum(store.nbytes for store in list(holdings.stores.values()))
-    store = holdings.stores.setdefault(fit, RowStore(room - others))
+    room -= stored_bytes(worker)
+    store = holdings.stores.setdefault(
+        fit, RowStore(room if n_chunks * chunk.n_rows * row_bytes <= room else 0)
+    )
     holdings.chunks[key] = store, (stored := store.add_chunk(row_bytes, chunk))
     return stored.n_rows
 
@@ -56,7 +58,11 @@ def holdings_of(fit: str, dask_worker: Worker) -> tuple[list[Any], int]:
     """The keys of a fit's chunks on this worker, and the memory that the chunks of all fits take."""
     holdings = _HOLDINGS.get(dask_worker, _Holdings())
     keys = [key for key, (store, _) in list(holdings.chunks.items()) if store is holdings.stores.get(fit)]
-    return keys, sum(store.nbytes for store in list(holdings.stores.values()))
+    return keys, stored_bytes(dask_worker)
+
+
+def stored_bytes(worker: Worker) -> int:
+    return sum(store.nbytes for store in list(_HOLDINGS.get(worker, _Holdings()).stores.values()))
 
 
 @dataclass(frozen=True)

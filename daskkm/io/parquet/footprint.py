@@ -67,7 +67,9 @@ def _page_bytes(footer: Footer, names: set[str], bulky: set[str]) -> int:
                     pages = list(
                         islice(pages_of(stream, chunk), pages_of_text if is_text else _PAGES_OF_NUMBERS)
                     )
-                    n_bytes += _held_bytes(chunk, pages, buffer) + is_text * _step_bytes(pages, step_rows)
+                    held = _held_bytes(chunk, pages, buffer)
+                    # Pages of text differ in size, so their buffers are replaced while the old ones stand.
+                    n_bytes += 2 * held + _step_bytes(pages, step_rows) if is_text else held
             return n_bytes
 
         n_parts = min(len(chunks), file.storage.n_threads) if file.storage.remote else 1

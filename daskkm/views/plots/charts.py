@@ -22,11 +22,13 @@ _STRONGEST_SHADE = 3  # standard deviations
 
 def plot_convergence(ax: Axes, model: Model) -> None:
     iterations, inertias, shifts = np.array(model.history).T
-    outcome = "Converged" if model.converged else "Not converged"
+    outcome = "converged" if model.converged else "had not converged"
     ax.plot(iterations, inertias, "o-", color=ACCENT, markersize=4)
     ax.set_xlim(0.5, len(iterations) + 0.5)
     _whole_ticks(ax)
-    dress(ax, f"{outcome} after {counted(len(iterations), 'iteration')}", "iteration over all rows", "")
+    dress(
+        ax, f"The fit {outcome} after {counted(len(iterations), 'iteration')}", "iteration over all rows", ""
+    )
     ax.set_ylabel("inertia", color=ACCENT)
     if (moved := np.isfinite(shifts) & (shifts > 0)).any():
         tol = model.settings["tol"]
@@ -46,7 +48,7 @@ def plot_sizes(ax: Axes, model: Model) -> None:
     ax.set_xlim(-0.6, k - 0.4)
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    dress(ax, "Sizes", "cluster", "rows")
+    dress(ax, f"Sizes among {_fitted_rows(model)}", "cluster", "rows")
 
 
 def plot_profiles(ax: Axes, model: Model) -> None:
@@ -65,7 +67,7 @@ def plot_profiles(ax: Axes, model: Model) -> None:
 
     of_clusters = f" (the {len(clusters)} largest of {k:,})" * (len(clusters) < k)
     of_features = f"the {len(features)} most telling of {n_features:,}" * (len(features) < n_features)
-    dress(ax, "Feature profiles", f"cluster{of_clusters}", of_features)
+    dress(ax, f"Feature profiles of {_fitted_rows(model)}", f"cluster{of_clusters}", of_features)
     ax.set_xticks(range(len(clusters)), map(str, clusters), rotation=90 if len(clusters) > 20 else 0)
     ax.set_yticks(
         range(len(features)), [label(model.feature_names[i], 24) for i in features], parse_math=False
@@ -93,6 +95,10 @@ CHARTS: dict[str, Callable[[Axes, Model], None]] = {
     "sizes": plot_sizes,
     "profiles": plot_profiles,
 }
+
+
+def _fitted_rows(model: Model) -> str:
+    return f"the {counted(model.n_rows, 'fitted row')}"
 
 
 def _whole_ticks(ax: Axes) -> None:

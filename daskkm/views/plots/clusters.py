@@ -8,7 +8,7 @@ from daskkm.apply.preview import Preview
 from daskkm.model.fitted import Model
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
-from daskkm.views.text import counted, label
+from daskkm.views.text import counted, label, origin
 
 _MOST_NUMBERED = 40
 _BINS = 120
@@ -18,9 +18,12 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
     k, n_features = model.centers.shape
     rows, labels = shown[:2] if shown else (np.empty((0, n_features)), np.empty(0, int))
     colors = to_rgba_array([color_of(cluster) for cluster in range(k)])
-    title = (
-        f"{counted(k, 'cluster')}, {counted(len(rows), 'row') + ' shown' if len(rows) else 'centres only'}"
+    drawn = (
+        f"{counted(len(rows), 'row')} shown from {origin(shown.n_rows, shown.files)}"
+        if shown
+        else "centres only"
     )
+    title = f"{counted(k, 'cluster')}, {drawn}"
     names = [label(name, 48) for name in model.feature_names[:2]]
 
     if n_features == 1:
@@ -28,7 +31,7 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
         heights = np.full(k, ax.get_ylim()[1]) if len(rows) else model.sizes
         centers = np.column_stack([model.centers[:, 0], heights])
         ax.vlines(centers[:, 0], 0, heights, colors=list(colors), linewidth=1)
-        names.append("rows")
+        names.append("rows shown" if len(rows) else "fitted rows")
     else:
         points, centers = model.space.as_centers(rows), model.centers
         if n_features > 2:

@@ -1,0 +1,74 @@
+"""The kernels' cache on disk, and the private parts of Numba that kernels rest on."""
+
+import errno
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+SCRIPT = """
+import sys, numpy as np
+from daskkm.backends.exact import statistics
+from daskkm.simd import cache, vectors
+save = cache._Files.save
+def save_with_the_others(*arguments):
+    print(flush=True), sys.stdin.readline(), save(*arguments)
+cache._Files.save = save_with_the_others
+rows = np.arange(4096, dtype=sys.argv[1]).reshape(-1, 16)
+print(vectors.LANES, statistics.column_ranges(rows)[:2].sum(), len(statistics._widen.stats.cache_hits))
+"""
+
+
+def test_numbas_private_parts_still_work():
+    try:
+        from daskkm.simd.access import load
+        from daskkm.simd.jit import kernel
+        from daskkm.simd.loops import strides
+        from daskkm.simd.vectors import total
+
+        @kernel
+        def add_up(values):
+            result = 0.0
+            for first in strides(0, len(values), 8):
+                result += total(load(values, first, 8) * 2.0)
+            return result
+
+        result = add_up(np.arange(16.0))
+    except Exception as error:
+        pytest.fail(f"Numba {numba.__version__} has changed a private part that daskkm/simd/ uses: {error}")
+    assert result == 240
+
+
+def test_processes_that_fill_one_cache_at_once_keep_their_own_code(tmp_path):
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    kinds = [("f4", {}), ("f8", {}), ("f4", plain)]
+
+    def run_together():
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        shared = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        started = [
+            subprocess.Popen([sys.executable, "-c", SCRIPT, t], env=shared | cpu, **pipes) for t, cpu in kinds
+        ]
+        firsts = [process.stdout.readline() for process in started]  # Each has now compiled, or loaded.
+        return [
+            (first + process.communicate("\n")[0]).split()
+            for first, process in zip(firsts, started, strict=True)
+        ]
+
+    cold, warm = run_together(), run_together()
+    assert len(list(tmp_path.rglob("*_widen*.nbc"))) == len(kinds)
+    assert [answer[1:] for answer in cold] == [["65520.0", "0"]] * 3
+    assert warm == [[lanes, "65520.0", "1"] for lanes, _, _ in cold]
+
+
+def test_a_full_cache_costs_only_time(monkeypatch):
+    from daskkm.simd import cache, jit
+
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(cache._Files, "_save_data", fill_the_disk)
+    assert jit.kernel(lambda x: x + 1)(1) == 2

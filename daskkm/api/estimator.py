@@ -39,16 +39,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """k-means on Dask, for data of any size.
 
     Every method takes a `Dataset`, a Parquet path, a Dask array or dataframe, a NumPy array or nested
-    list, a pandas or Polars frame, an Arrow table, or an array in Zarr, HDF5, xarray or a memory map. Work
-    runs on the current `distributed.Client`, or else on threads.
+    list, a pandas or Polars frame, an Arrow table, or an array in Zarr, HDF5, xarray or a memory map. A
+    series or an Arrow array is one column, and so is a 1-D Dask array. A fitted model of one feature also
+    takes a 1-D NumPy array or a flat list. Work runs on the current `distributed.Client`, or else on threads.
 
     Parameters
     ----------
     n_clusters : int
         The number of clusters, k.
     init : "auto", "k-means++", "random", "diagonal", array or callable
-        "auto" seeds and improves the centres on samples. The others are plain starts for Lloyd's
-        algorithm; an array is in original units, and a callable is `f(rows, k, random_state)`.
+        "auto" seeds and improves the centres on samples; for one feature it finds the optimum. The others
+        are plain starts for Lloyd's algorithm; an array is in original units, and a callable is
+        `f(rows, k, random_state)`.
     n_init : int or "auto"
         Restarts; the lowest inertia wins. "auto" is one.
     max_iter : int
@@ -79,6 +81,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         Float64, in original units. It is read-only.
+    breaks_ : ndarray
+        Only for one feature: the borders between the clusters, ascending, in original units. Each lies
+        midway between two centres. An empty cluster adds none.
     labels_ : ndarray, Dask array or Dask series
         As `predict` gives for the fitted rows. It is not saved.
     inertia_ : float
@@ -179,8 +184,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Returns
         -------
         ndarray, Dask array or Dask series of int32
-            −1 for a dropped row. A Dask dataframe gives a series on its own partitions and index. Parquet,
-            Zarr and Dask arrays give a lazy Dask array, and other input gives NumPy.
+            −1 for a dropped row. A Dask dataframe or series gives a series on its own partitions and index.
+            Parquet, Zarr and Dask arrays give a lazy Dask array, and other input gives NumPy.
         """
         return predict(self._model, self._model.match(X), self.memory_limit)
 
@@ -376,6 +381,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             "cluster_centers_ cannot be changed. To go on from other centres, or to number these in another "
             "order, use KMeans(len(centers), init=centers).fit(X)."
         )
+
+    @property
+    def breaks_(self) -> np.ndarray:
+        """For one feature: the borders between the clusters, ascending."""
+        if (breaks := self._model.breaks) is None:
+            has = f"{self.n_features_in_} features" if self.n_features_in_ > 1 else "a function as its metric"
+            raise AttributeError(
+                f"breaks_ needs a model of one feature and a built-in metric, but this one has {has}."
+            )
+        return breaks
 
     @property
     def labels_(self) -> types.Labels:

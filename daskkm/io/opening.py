@@ -7,34 +7,43 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from daskkm.io.arrays import ArraySource
+from daskkm.io.arrays import ArraySource, numeric_array
 from daskkm.io.source import Request, Source
 
 # Classes are told by name, since their libraries are not dependencies.
 _FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+_SERIES = {(library, "Series") for library in ("pandas", "polars", "dask")}
+_ARROW_ARRAYS = {("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}
 _STORED_ARRAYS = {("zarr", "Array"), ("h5py", "Dataset"), ("netCDF4", "Variable"), ("xarray", "Variable")}
 
 
 def open_source(
-    X: Any, *, weight: Any = None, features: Sequence[str] | None = None, keep: Sequence[str] = ()
+    X: Any,
+    *,
+    weight: Any = None,
+    features: Sequence[str] | None = None,
+    keep: Sequence[str] = (),
+    flat: bool = False,
 ) -> Source:
-    """The source of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a table or an array.
+    """The source of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a series, a table or an array.
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
     `features` are a model's feature names, by which input with named columns is matched.
     `keep` names the columns that blocks carry along in `Block.kept`.
+    `flat` reads a 1-D NumPy array or a flat list as one feature. It might as well be one row, so
+    scikit-learn's protocol has it refused otherwise.
     """
     request = Request(
         float(weight) if isinstance(weight, Real) else weight,
         None if features is None else list(features),
         (keep,) if isinstance(keep, str) else tuple(keep),
     )
-    source = _convert(X, request)
+    source = _convert(X, request, flat)
     _ = source.n_features  # Parquet settles its columns on first use, and a refusal belongs here.
     return source
 
 
-def _convert(X: Any, request: Request) -> Source:
+def _convert(X: Any, request: Request, flat: bool = False) -> Source:
     # Each kind of input imports its own module, so that an array does not wait for Parquet or dask.array.
     if isinstance(X, Source):
         return X.select(request)
@@ -47,6 +56,12 @@ def _convert(X: Any, request: Request) -> Source:
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(X).__mro__}
     if ("xarray", "DataArray") in kinds:
         return _convert(X.variable if X.chunks is None else X.data, request)
+    if kinds & (_SERIES | _ARROW_ARRAYS):
+        from daskkm.io.frames import as_frame
+
+        return _convert(as_frame(X), request)
+    if (("dask", "Array") in kinds or ("numpy", "memmap") in kinds) and X.ndim == 1:
+        return _convert(X[:, None], request)
     if kinds & {("dask", "Array"), ("dask", "DataFrame")}:
         from daskkm.io.dask_collections import DaskArraySource, DaskFrameSource
 
@@ -59,11 +74,10 @@ def _convert(X: Any, request: Request) -> Source:
         from daskkm.io.stored_arrays import StoredArraySource
 
         return StoredArraySource(X, request)
-    if ("dask", "Series") in kinds:
-        raise ValueError("Expected rows of features, got a 1-D series. Reshape your data: X.to_frame().")
     if ("polars", "LazyFrame") in kinds:
         raise ValueError("A Polars LazyFrame has no rows yet. Pass X.collect(), or the path of its Parquet.")
-    return ArraySource(X, request)
+    rows = numeric_array(X, "X")
+    return ArraySource(rows[:, None] if flat and rows.ndim == 1 else rows, request)
 
 
 def _is_path(value: Any) -> bool:

@@ -49,6 +49,14 @@ class Model:
         """The rows that were fitted."""
         return int(self.sizes.sum())
 
+    @property
+    def breaks(self) -> np.ndarray | None:
+        """The borders between the clusters of one feature, ascending. A function as metric tells of none."""
+        if len(self.feature_names) > 1 or callable(self.space.metric):
+            return None
+        centers = np.unique(self.centers[self.sizes > 0])
+        return (centers[:-1] + centers[1:]) / 2
+
     def with_missing(self, missing: str | None) -> "Model":
         """New rows may have gaps that the fitted ones did not, so this setting can change after the fit."""
         if missing in (None, self.space.missing):
@@ -59,7 +67,8 @@ class Model:
     def match(self, X: Any, *, weight: Any = None, keep: Any = ()) -> Source:
         """New input with this model's features: by name if both sides have names, else by position."""
         keep = [keep] if isinstance(keep, str) else list(keep or ())
-        source = open_source(X, weight=weight, features=self.feature_names if self.named else None, keep=keep)
+        features = self.feature_names if self.named else None
+        source = open_source(X, weight=weight, features=features, keep=keep, flat=self.centers.shape[1] == 1)
         if source.n_features != len(self.feature_names):
             raise ValueError(
                 f"X has {source.n_features} features, "

@@ -18,6 +18,7 @@ def model_json(model: Model) -> dict[str, Any]:
         "n_rows": model.n_rows,
         "features": model.feature_names,
         "centers": model.centers.tolist(),
+        **({} if (breaks := model.breaks) is None else {"breaks": breaks.tolist()}),
         "sizes": model.sizes.tolist(),
         "inertia": model.inertia,
         "n_iter": len(model.history),

@@ -81,7 +81,7 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
         facts,
         columns,
         insights.notes,
-        f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else "",
+        f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else _breaks(model),
         shown.tolist(),
         fallbacks=[{"traits"}, {"centres"}, {"centres", "traits"}, {"centres", "traits", "detail"}],
     )
@@ -166,6 +166,11 @@ def dataset_sheet(source: Source) -> Sheet:
     columns = [Column("column", [label(name, 60) for name in shown], True), Column("holds", kinds, True)]
     caption = f"And {len(names) - len(shown):,} more." if len(shown) < len(names) else ""
     return Sheet(title, facts, columns, caption=caption)
+
+
+def _breaks(model: Model) -> str:
+    breaks = model.breaks
+    return "" if breaks is None or not breaks.size else f"Breaks: {' | '.join(numbers(breaks.tolist()))}"
 
 
 def _feature_columns(model: Model, rows: np.ndarray) -> list[Column]:

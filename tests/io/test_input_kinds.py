@@ -146,8 +146,7 @@ def test_a_bad_row_is_reported_by_position():
     ("source", "message"),
     [
         (np.ones(3), "Reshape your data"),
-        (FRAME.a, "Reshape your data"),
-        (da.ones(3), "Reshape your data"),
+        (da.ones((3, 2, 2)), "Reshape your data"),
         (np.ones((2, 2), complex), "Complex data not supported"),
         (FRAME.astype(complex), "Complex data not supported"),
         ([["a", "b"]], "not strings"),

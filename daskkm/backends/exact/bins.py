@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 512
 
 def bins_per_cluster(k: int) -> int:
     """With r bins in a cluster, a border that must lie between bins adds about 1 / r² to the inertia."""
-    return min(max(2**21 // k, 32), 192)
+    return min(max(2**21 // k, 32), 128)
 
 
 def most_bins(k: int) -> int:

@@ -21,7 +21,7 @@ from daskkm.solvers.preparation import Prepared
 from daskkm.solvers.starts.one_feature_optimum import Optimum
 
 _INTERVALS_PER_CLUSTER, _FEWEST_INTERVALS = 3, 31
-_SLACK = 3.0  # Bins may lose this many times what was aimed at, before they are worth another pass.
+_SLACK = 5.0  # Bins may lose this many times what was aimed at, before they are worth another pass.
 
 
 def has_optimum(space: Space) -> bool:

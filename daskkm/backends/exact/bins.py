@@ -15,12 +15,12 @@ _ROWS_AT_ONCE = 512
 
 def bins_per_cluster(k: int) -> int:
     """With r bins in a cluster, a border that must lie between bins adds about 1 / r² to the inertia."""
-    return min(max(2**21 // k, 32), 128)
+    return min(max(2**21 // k, 64), 128)
 
 
-def most_bins(k: int) -> int:
+def most_bins(k: int, n_rows: int) -> int:
     """For one pass."""
-    return 2 * k * bins_per_cluster(k) + 2**13
+    return 2 * min(k * bins_per_cluster(k), n_rows) + 2**13
 
 
 class Bins(NamedTuple):

@@ -41,7 +41,7 @@ def find_optimum(prepared: Prepared, k: int, checkpoint: Checkpoint) -> Optimum:
             if _are_fine(cuts, k):
                 return optimum
             coarse = bins.take(cuts > 1)
-            finer = _fill(rows, coarse.least, coarse.greatest, _affordable(cuts[cuts > 1], k))
+            finer = _fill(rows, coarse.least, coarse.greatest, cuts[cuts > 1], k)
             bins = checkpoint.note(bins.take(cuts <= 1).merged(finer))
 
 
@@ -72,7 +72,7 @@ def _first_bins(rows: ShardedRows, sample: Points, k: int) -> Bins:
     edges = np.concatenate([rows.statistics.least, values[starts], rows.statistics.greatest])
     unseen = weights.sum() / len(sample.rows) * np.diff(edges) ** 2 / 12  # as if one more row lay in each
     cuts = _cuts(np.append(0, inertias) + unseen, inertia, k)
-    return _fill(rows, edges[:-1], edges[1:], _affordable(cuts, k))
+    return _fill(rows, edges[:-1], edges[1:], cuts, k)
 
 
 def _cuts(inertias: np.ndarray, whole: float, k: int) -> np.ndarray:
@@ -87,16 +87,16 @@ def _are_fine(cuts: np.ndarray, k: int) -> bool:
     return bool(losses.sum() <= _SLACK * k)
 
 
-def _affordable(cuts: np.ndarray, k: int) -> np.ndarray:
+def _affordable(cuts: np.ndarray, most: int) -> np.ndarray:
     """Whole numbers within a pass's memory. The greediest give way: they are mostly gaps, with few rows."""
-    most = most_bins(k)
     counts = np.ceil(np.clip(cuts, 1, most)).astype(np.int64)
     while counts.sum() > most and counts.max() > 2:
         counts = np.minimum(counts, (counts.max() + 1) // 2)
     return counts
 
 
-def _fill(rows: ShardedRows, lows: np.ndarray, highs: np.ndarray, counts: np.ndarray) -> Bins:
+def _fill(rows: ShardedRows, lows: np.ndarray, highs: np.ndarray, cuts: np.ndarray, k: int) -> Bins:
+    counts = _affordable(cuts, most_bins(k, rows.statistics.n_weighty))
     binning = Binning.of(lows, highs, counts, _rounders(rows.statistics))
     return binning.bins(rows.reduce("read", partial(_totals, binning), BinTotals.merge))
 

@@ -59,7 +59,11 @@ def one_feature(jobs: str = "") -> None:
     """Inertia and time on one feature against the exact `ckmeans`. --jobs picks kinds by name, or "time"."""
     ratios = [_inertia_ratios(name) for name in KINDS if re.search(jobs, name)]
     if ratios:
-        verdict(f"share of inertia above the optimum, worst of {np.size(ratios)}", np.max(ratios) - 1, at_most=1e-4)
+        verdict(
+            f"share of inertia above the optimum, worst of {np.size(ratios)}",
+            np.max(ratios) - 1,
+            at_most=1e-4,
+        )
     if re.search(jobs, "time"):
         for n_rows, k in _TIMED_SIZES:
             _compare_time(n_rows, k)

@@ -112,16 +112,14 @@ def _fit_collection(folder: Path, kind: str) -> tuple[Run, bool, int]:
 
 
 def collections() -> None:
-    """1.5 and 8 GB as a path, Dask arrays and a Dask dataframe, on two 800 MB workers. Needs 20 GB of disk."""
+    """1.5 and 8 GB as a path and as Dask collections, on two 800 MB workers. Needs 20 GB of disk."""
     for case in (LARGE._replace(n_rows=24_000_000), LARGE):
         print(f"\n## {case}", flush=True)
         _read_into_page_cache(*case.folder.iterdir())
         runs = {}
         for kind in ("path", "its Dask array", "another Dask array", "Dask dataframe"):
             runs[kind], survived, peak = in_process(_fit_collection, case.folder, kind)
-            print(
-                f"{kind}: {runs[kind].seconds:.1f} s, {runs[kind].passes} passes, worker peak {peak / 1e6:.0f} MB"
-            )
+            print(f"{kind}: {runs[kind].seconds:.1f} s, {runs[kind].passes} passes, peak {peak / 1e6:.0f} MB")
             verdict(
                 "no worker restarted, same bits",
                 survived and runs[kind].bits == runs["path"].bits,

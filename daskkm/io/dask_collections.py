@@ -16,7 +16,7 @@ from dask.task_spec import Task, TaskRef
 
 from daskkm.io import arrays
 from daskkm.io.chunks import ArrayChunk, Chunk, ChunkGraph, MapEach, map_in_turn, unique_name
-from daskkm.io.columns import arrow
+from daskkm.io.columns import arrow, numbers
 from daskkm.io.columns.layout import Layout
 from daskkm.io.frames import Columnar, FrameChunk
 from daskkm.io.source import ColumnSource, Request, Source, positional_names
@@ -29,11 +29,11 @@ class DaskArraySource(Source):
     named = False
 
     def __init__(self, data: da.Array, request: Request) -> None:
-        arrays.refuse_sparse(data._meta, "X")
+        numbers.refuse_sparse(data._meta, "X")
         arrays.check_shape(data.shape)
         arrays.refuse_names(request)
         if data.dtype != object:
-            arrays.check_numeric(data.dtype, "X")
+            numbers.check_numeric(data.dtype, "X")
         if np.isnan(data.shape[1]):
             data = _measured(data)
         rows, self._weight = data.rechunk({1: -1}), request.weight
@@ -51,7 +51,7 @@ class DaskArraySource(Source):
 
     @property
     def dtype(self) -> np.dtype:
-        return arrays.float_type(self.data.dtype)
+        return numbers.float_type(self.data.dtype)
 
     @property
     def n_rows(self) -> int | None:
@@ -138,13 +138,13 @@ def _chunk_graph(
 
 
 def _array_chunk(dtype: np.dtype, number: int, declared: tuple[float, int], chunk: Any, weight: Any) -> Chunk:
-    rows = arrays.numeric_array(chunk, "X")
+    rows = numbers.numeric_array(chunk, "X")
     if rows.shape != (len(rows) if rows.ndim and np.isnan(declared[0]) else declared[0], declared[1]):
         raise ValueError(
             f"Chunk {number} of the Dask array has shape {rows.shape}, but the array declares {declared}. "
             "If it comes from map_blocks or from_delayed, give that the true chunks or shape."
         )
-    if arrays.float_type(rows.dtype).itemsize > dtype.itemsize:
+    if numbers.float_type(rows.dtype).itemsize > dtype.itemsize:
         raise ValueError(
             f"Chunk {number} of the Dask array holds {rows.dtype}, which the dtype that the array declares "
             "would round. If it comes from map_blocks or from_delayed, give that the true dtype."
@@ -171,7 +171,7 @@ def _beside(partition: Any, values: np.ndarray, names: list[str]) -> Any:
 
 def _weight_array(weight: Any) -> da.Array:
     if not is_dask_collection(weight):
-        weight = da.from_array(arrays.numeric_array(weight, "sample_weight"), chunks=-1, name=False)
+        weight = da.from_array(numbers.numeric_array(weight, "sample_weight"), chunks=-1, name=False)
     elif not isinstance(weight, da.Array):
         weight = weight.to_dask_array()
     if weight.ndim != 1:

@@ -11,6 +11,7 @@ import numpy as np
 
 from daskkm.io import arrays
 from daskkm.io.chunks import ArrayChunk, Block, Chunk, ChunkGraph, MapEach, map_in_turn
+from daskkm.io.columns import numbers
 from daskkm.io.source import Request, Source, positional_names
 
 _LARGEST_BAND = 2**26  # bytes
@@ -42,7 +43,7 @@ class _SlicedChunk(Chunk):
             start, band = span.stop, None  # type: ignore[assignment]
 
     def _read(self, span: slice) -> np.ndarray:
-        return arrays.numeric_array(self.array[span], "X")
+        return numbers.numeric_array(self.array[span], "X")
 
 
 class _MappedChunk(_SlicedChunk):
@@ -80,7 +81,7 @@ class StoredArraySource(Source):
 
     def __init__(self, data: Any, request: Request) -> None:
         arrays.check_shape(data.shape)
-        arrays.check_numeric(dtype := np.dtype(data.dtype), "X")
+        numbers.check_numeric(dtype := np.dtype(data.dtype), "X")
         arrays.refuse_names(request)
         super().__init__(data, request)
         library = "numpy" if isinstance(data, np.memmap) else type(data).__module__.partition(".")[0]
@@ -93,7 +94,7 @@ class StoredArraySource(Source):
             band_rows * width + 2 * at_once * min(tile_rows, n_rows) * tile_width
         ) * dtype.itemsize
         weights = None if request.weight is None else arrays.row_weights(request.weight, n_rows)
-        self._chunk = _CHUNKS.get(library, _SlicedChunk)(data, arrays.float_type(dtype), weights, band_rows)
+        self._chunk = _CHUNKS.get(library, _SlicedChunk)(data, numbers.float_type(dtype), weights, band_rows)
 
     @property
     def feature_names(self) -> list[str]:

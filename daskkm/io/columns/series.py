@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskkm.io.arrays import check_numeric, float_type, is_masked, is_real, numeric_array
 from daskkm.io.columns import arrow, sizes
+from daskkm.io.columns.numbers import check_numeric, float_type, is_masked, is_real, numeric_array
 
 
 def type_of(name: str, column: Any) -> pa.DataType:

@@ -57,7 +57,7 @@ def per_row(
     if memory_limit is not None:
         step = partial(_within_limit, unique_name("label"), step)
     own_form = source.map_chunks(partial(_of_chunk, step, shards.slots[0].plan), empty)
-    return _lazy_array("label", shards, step, empty) if own_form is None else own_form
+    return _lazy_array("label", source, shards, step, empty) if own_form is None else own_form
 
 
 def to_dask_array(source: Source) -> da.Array:
@@ -68,7 +68,7 @@ def to_dask_array(source: Source) -> da.Array:
         for size in (_SMALL_CHUNK_BYTES, LARGEST_SHARD_BYTES)
     )
     shards = ShardGraph.along_chunks(_chunks(source), MemoryPlan(1, small), small, largest)
-    array = _lazy_array("read", shards, partial(_of_shard, np.asarray, empty), empty)
+    array = _lazy_array("read", source, shards, partial(_of_shard, np.asarray, empty), empty)
     array.dask.layers[array.name].__daskkm_source__ = source  # A fit then reads the source itself.
     return array
 
@@ -78,13 +78,23 @@ def _chunks(source: Source) -> ChunkGraph:
         return source.chunks(executor.map_each)
 
 
-def _lazy_array(phase: str, shards: ShardGraph, step: Step, empty: np.ndarray) -> da.Array:
+class _Layer(MaterializedLayer):
+    """It holds the source, and so any futures of the user's that its tasks refer to by key alone."""
+
+    source: Source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaterializedLayer, (self.mapping, self.annotations, self.collection_annotations)
+
+
+def _lazy_array(phase: str, source: Source, shards: ShardGraph, step: Step, empty: np.ndarray) -> da.Array:
     import dask.array as da
 
     name = unique_name(phase)
     tasks = shards.map(name, step, suffix=(0,) * (empty.ndim - 1))
     lengths = tuple(shards.lengths or [np.nan] * len(tasks.keys))
-    graph = HighLevelGraph({name: MaterializedLayer(tasks.graph)}, {name: set()})
+    layer = _Layer(tasks.graph)
+    layer.source, graph = source, HighLevelGraph({name: layer}, {name: set()})
     return da.Array(graph, name, (lengths, *((size,) for size in empty.shape[1:])), meta=empty)
 
 

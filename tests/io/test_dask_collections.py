@@ -1,5 +1,9 @@
 """Dask arrays and dataframes: their own chunks and partitions, and slips in making them."""
 
+import gc
+import threading
+import time
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -135,3 +139,24 @@ def test_fields_of_a_struct_column():
     )
     model = KMeans(5, random_state=0).fit(dd.from_pandas(places.to_frame("place"), 3))
     assert (list(model.feature_names_in_), oracle.bits(model)) == (["place.a", "place.b"], oracle.bits(MODEL))
+
+
+def test_a_lazy_result_keeps_persisted_and_scattered_chunks_alive(client):
+    rows = FRAME[["a", "b"]].to_numpy()
+    labels = [
+        MODEL.predict((da.from_array(rows, 900) * 1).persist()),
+        MODEL.predict(da.from_delayed(client.scatter(rows, hash=False), rows.shape, float) * 1),
+    ]
+    gc.collect()
+    client.submit(time.sleep, 0.1).result()  # Releases reach the scheduler meanwhile.
+    for lazy in labels:
+        assert_array_equal(lazy.compute(), MODEL.labels_)
+
+
+def test_slow_chunks_of_few_rows_are_computed_side_by_side():
+    both_at_work = threading.Barrier(2, timeout=10)
+    rows = da.ones((8, 2), chunks=(2, 2)).map_blocks(
+        lambda block: (both_at_work.wait(), block)[1], meta=np.ones((0, 2)), name="waiting"
+    )
+    with dask.config.set(num_workers=2):
+        assert KMeans(1).fit(rows).score(rows) == 0

@@ -93,7 +93,8 @@ class Executor(ABC):
 def needs_with_chunks(source: ChunkGraph, needs_of: NeedsOf) -> Needs:
     """Opening a chunk takes time too. Rows that have not been counted are taken to be very many."""
     needs = needs_of(2**40 if source.lengths is None else sum(source.lengths))
-    opening = _NANOSECONDS_PER_CHUNK * len(source.chunks) // max(needs.n_rows, 1)
+    each = NANOSECONDS_PER_TASK if source.graph else _NANOSECONDS_PER_CHUNK  # A user's graph may be slow.
+    opening = each * len(source.chunks) // max(needs.n_rows, 1)
     return needs._replace(row_nanoseconds=needs.row_nanoseconds + opening)
 
 

@@ -25,6 +25,8 @@ _COPIES_OF_A_CHUNK = 2  # that computing it is taken to hold
 
 
 def thread_count() -> int:
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 

@@ -7,7 +7,7 @@ demo: .venv/.plot
 	$(BIN)/daskkm demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -104,8 +104,7 @@ def chunk_sizes(lengths: Sequence[int], fused: int, longest: int) -> list[int]:
         if 0 < n_fused < _MOST_FUSED_CHUNKS and sizes[-1] + length <= min(fused, longest):
             sizes[-1], n_fused = sizes[-1] + length, n_fused + 1
         else:
-            # The later part of a cut row group decodes the earlier again, so a little too long is not cut.
-            count = 1 if 4 * length <= 5 * longest else -(-length // longest)
+            count = -(-length // longest)
             sizes += [stop - start for start, stop in pairwise(length * i // count for i in range(count + 1))]
             n_fused = 1
     return sizes

@@ -54,12 +54,14 @@ class Executor(ABC):
         slots = self.slots(needs)
         plan = min((slot.plan for slot in slots), key=lambda plan: plan.room)
         fewest = max(1, NANOSECONDS_PER_TASK // needs.row_nanoseconds)
-        longest = share = max(-(-needs.n_rows // len(slots)), fewest)
+        share = max(-(-needs.n_rows // len(slots)), fewest)
+        # The later part of a cut row group decodes the earlier again, so a little too long is not cut.
+        longest = share if len(source.chunks) == 1 else share + share // 4
         # A task's inputs are all in memory at once, so only tiny Dask chunks are fused.
         fused_bytes = _TINY_CHUNK_BYTES * (not holds_results) if source.graph else LARGEST_SHARD_BYTES
         if holds_results:
             result_bytes = min(LARGEST_SHARD_BYTES, plan.room // _RESULTS_IN_FLIGHT)
-            longest = min(share, max(1, result_bytes * 4 // 5 // needs.state_bytes))
+            longest = min(longest, max(1, result_bytes // needs.state_bytes))
         self._shards = ShardGraph.along_chunks(
             source, plan, min(max(share // 2, fewest), fused_bytes // needs.row_bytes), longest
         )

@@ -13,7 +13,7 @@ from dask.task_spec import Task
 
 from daskkm.engine.executors.interface import NANOSECONDS_PER_TASK, Executor, NeedsOf, needs_with_chunks
 from daskkm.engine.fusion import fused
-from daskkm.engine.graphs import ShardGraph, Slot, Tasks
+from daskkm.engine.graphs import Combine, ShardGraph, Slot, Step, Tasks
 from daskkm.engine.memory import MemoryLimit, Needs, available_memory, limit_in_bytes, plan_memory
 from daskkm.engine.row_store import RowStore
 from daskkm.engine.shards import Shard, equal_sizes, split, whole_slices
@@ -67,6 +67,12 @@ class Threads(Executor):
         groups = split(whole_slices(source.chunks, source.lengths), sizes)
         shards = [Shard(group, self._cancelled) for group in groups]
         self._shards = ShardGraph({}, shards, [Slot(plan.less(store.nbytes))] * len(shards))
+
+    def map(self, phase: str, step: Step, combine: Combine | None = None) -> Sequence[Any]:
+        graph, shards, slots, _ = self._shards
+        if len(shards) == 1 and not graph:  # A small fit has hundreds of steps, and a graph for each adds up.
+            return [step(shards[0], slots[0].plan)]
+        return super().map(phase, step, combine)
 
     def n_parts(self, n_bytes: int) -> int:
         return -(-n_bytes // self._shards.slots[0].plan.sample_room)

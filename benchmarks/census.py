@@ -16,8 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.data import FOLDER, read_matrix
 from benchmarks.harness import verdict
-from benchmarks.peers import SIPU
-from tests.census import HARD_JOBS, SEEDS, TARGETS, Job, bundled_jobs, generated_jobs, ratios, reference
+from tests.census import HARD_JOBS, SEEDS, SIPU, TARGETS, Job, bundled_jobs, generated_jobs, ratios, reference
 
 _TRIPS = ["trip_distance", "fare_amount", "tip_amount"]
 _CHARGES = ["passenger_count", "extra", "mta_tax", "tolls_amount", "total_amount", "congestion_surcharge"]

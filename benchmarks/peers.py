@@ -23,6 +23,7 @@ from benchmarks.harness import (
     speed_at_equal_inertia,
     verdict,
 )
+from tests.census import SIPU
 
 EXACT = [
     Case("overlapping", 4_000_000, 2, 16),
@@ -42,21 +43,6 @@ TABULAR = [
 ]
 EMBEDDINGS = [Case("embedding", 250_000, 300, 1024), Case("embedding", 1_000_000, 768, 4096)]
 LOOSER_TOLS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
-
-# k, and the inertia that Lloyd's algorithm reaches from the means of the authors' labels
-SIPU = {
-    "s1": (15, 8.917650e12),
-    "s2": (15, 1.327919e13),
-    "s3": (15, 1.688960e13),
-    "s4": (15, 1.570557e13),
-    "a1": (20, 1.214626e10),
-    "a2": (35, 2.028674e10),
-    "a3": (50, 2.893742e10),
-    "unbalance": (8, 2.144921e11),
-    "d31": (31, 3393.316),
-    "birch1": (100, 9.277286e13),
-    "birch2": (100, 4.567245e11),
-}
 
 OURS: dict[str, Tool] = {"daskkm": tools.daskkm_fit} | {
     f"daskkm tol={tol:g}": partial(tools.daskkm_fit, tol=tol) for tol in LOOSER_TOLS

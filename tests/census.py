@@ -20,6 +20,21 @@ LOOSE_TOLS = (0.001, 0.01, 0.02, 0.1)
 # The most inertia, as a multiple of scikit-learn's mean: for our mean, for one run, and for a loose `tol`.
 TARGETS = (1.002, 1.05, 1.15)
 
+# Of public 2-D sets: k, and the inertia that Lloyd's algorithm reaches from the means of the authors' labels
+SIPU = {
+    "s1": (15, 8.917650e12),
+    "s2": (15, 1.327919e13),
+    "s3": (15, 1.688960e13),
+    "s4": (15, 1.570557e13),
+    "a1": (20, 1.214626e10),
+    "a2": (35, 2.028674e10),
+    "a3": (50, 2.893742e10),
+    "unbalance": (8, 2.144921e11),
+    "d31": (31, 3393.316),
+    "birch1": (100, 9.277286e13),
+    "birch2": (100, 4.567245e11),
+}
+
 
 class Job(NamedTuple):
     name: str
@@ -117,8 +132,8 @@ def cauchy(generator, n, d):
 
 
 @kind
-def row_scales(generator, n, d):
-    return normal(generator, n, d) * generator.lognormal(size=(n, 1))
+def row_scales(generator, n, d, sigma=1):
+    return normal(generator, n, d) * generator.lognormal(0, sigma, (n, 1))
 
 
 @kind
@@ -274,12 +289,14 @@ def _seeded(function, *shape):
     return lambda: function(np.random.default_rng(1), *shape)
 
 
-# Each of these has cost a search on samples twice the inertia or more.
+# Skewed tables, on which a search that trusts a uniform sample can end at twice the inertia or more
 HARD_JOBS = [
     Job("hard-income-16", 100, _seeded(one_income, 3000, 16)),
     Job("hard-income-15", 100, _seeded(one_income, 3000, 15)),
     Job("hard-row-scales-64", 100, _seeded(row_scales, 3000, 64)),
     Job("hard-row-scales-20", 30, _seeded(row_scales, 20_000, 20)),
+    Job("hard-wide-row-scales-64", 100, _seeded(partial(row_scales, sigma=2), 3000, 64)),
+    Job("hard-wide-row-scales-20", 30, _seeded(partial(row_scales, sigma=2), 20_000, 20)),
     Job("hard-zipf", 8, _seeded(zipf_counts, 60_000, 15)),
     Job("hard-pareto", 30, _seeded(pareto, 200_000, 1)),
 ]

@@ -9,6 +9,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points, padded
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import Grid
+from daskkm.backends.search import SearchKernels
 
 Packed = Any  # centres in a back end's own layout
 
@@ -42,6 +43,11 @@ class CachedRows(Protocol):
 class Backend(ABC):
     def __init__(self, scales: np.ndarray) -> None:
         self.scales = scales  # what a difference in each column is multiplied by
+
+    @property
+    @abstractmethod
+    def search(self) -> SearchKernels:
+        """What finding a start takes, beyond Lloyd's steps."""
 
     @abstractmethod
     def pack(self, centers: np.ndarray, ranks: np.ndarray | None = None) -> Packed:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskkm.backends.dense.search.kernels import DenseSearch
 from daskkm.backends.exact.distance import Points, padded
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import add_rows
@@ -27,6 +28,11 @@ class NumpyBackend(Backend):
         """The metric is given `coordinates(rows)` and `coordinates(centers)`."""
         super().__init__(scales)
         self._metric, self._coordinates = metric, coordinates
+
+    @property
+    def search(self) -> DenseSearch:
+        """Centres stay means, so seeds and merges follow Euclid under any metric."""
+        return DenseSearch(self.scales, euclidean=False)
 
     def pack(self, centers: np.ndarray, ranks: np.ndarray | None = None) -> _Ranked:
         return _Ranked(centers, np.arange(len(centers)) if ranks is None else ranks.argsort())

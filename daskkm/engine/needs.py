@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from daskkm.backends.exact.bins import most_bins
 from daskkm.backends.exact.sums import totals_bytes
 from daskkm.engine.memory import Needs
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
@@ -12,6 +13,7 @@ from daskkm.model.space import Space
 _LISTED_ROW_BYTES = 56  # a staged row's shortlist, weight and position
 _CACHED_BLOCK_BYTES, _WIDE_BLOCK_ROWS, _WIDE_BLOCK_BYTES = 2**21, 2**13, 2**24
 _PACKED_BYTES = 24  # for each coordinate of a centre
+_BIN_BYTES, _OPTIMUM_BYTES = 64, 160  # for one feature: a bin, and the dynamic programme's part for it
 _KEPT_IN_FLIGHT = 2  # a block, and what is taken from it
 
 
@@ -27,8 +29,9 @@ NO_SAMPLES = Samples()
 
 def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: Samples, n_rows: int) -> Needs:
     n_features, state_bytes = len(space.feature_names), space.backend.state_bytes(k)
-    # A task's running totals, their copy and a sum, with room for the extra centres that swaps try.
+    # A task's running totals, their copy and a sum, with room for the extra centres that breaths add.
     sums = 3 * totals_bytes(k + k // 4 + 8, n_features, itemsize)
+    n_bins = most_bins(k, n_rows) if n_features == 1 and samples.plain else 0
     n_plain = min(n_rows, samples.plain, max(DRIVER_SAMPLE_VALUES // n_features, 4 * k))
     n_staged = min(n_rows, samples.staged)
     return Needs(
@@ -37,10 +40,11 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
         row_bytes=n_features * itemsize,
         state_bytes=state_bytes,
         row_nanoseconds=_scan_nanoseconds(k, n_features),
-        task_bytes=sums,
+        task_bytes=max(sums, 2 * _BIN_BYTES * n_bins),
         reader_bytes=reader_bytes,
         driver_bytes=n_plain * (n_features * (2 * itemsize + 8) + state_bytes + 48)
         + n_staged * _LISTED_ROW_BYTES
+        + min(n_bins, n_rows) * _OPTIMUM_BYTES
         + sums,
         sample_bytes=n_staged * (n_features + 2) * 4,
     )

@@ -26,14 +26,21 @@ class Sampler:
     per_weight: float = 0.0
     per_cost: float = 0.0
     packed: Packed | None = None
+    per_cluster: np.ndarray | None = None  # adds to `per_weight`, by the row's nearest centre
 
     def thin(self, batch: Batch, space: Space, squares: np.ndarray | None = None) -> Batch:
         """`squares` spares the search for the nearest centres, if the caller has made it."""
-        if squares is None:
+        rates = Rates(float(self.per_row), float(self.per_weight), float(self.per_cost))
+        if self.per_cluster is not None:
+            labels, squares = space.backend.nearest(batch.points, self.packed)
+            with np.errstate(over="ignore"):  # An infinite chance is a certainty.
+                squares *= rates.per_cost
+            squares += self.per_cluster.take(labels)
+            rates = rates._replace(per_cost=1.0)
+        elif squares is None:
             squares = (
                 np.empty(0) if self.packed is None else space.backend.nearest(batch.points, self.packed)[1]
             )
-        rates = Rates(float(self.per_row), float(self.per_weight), float(self.per_cost))
         drawn = Drawn(np.empty(batch.n_rows, np.int64), np.empty(batch.n_rows))
         count = draw_rows(self.seed, batch.first, batch.offsets, batch.points.weights, squares, rates, drawn)
         sample = batch if count == batch.n_rows else batch.take(drawn.rows[:count].copy())

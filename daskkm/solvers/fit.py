@@ -165,8 +165,9 @@ class Fitter(NamedTuple):
             return find_optimum(self.prepared, k, self.checkpoint).centers(k)
         if self.settings.searches:
             return search(self.prepared, self.effort(k), generator, self.checkpoint)
-        choose = plain.random_rows if init == "random" else plain.kmeans_plus_plus
-        return choose(self.prepared.sample, k, rows.space, generator)
+        if init == "random":
+            return plain.random_rows(self.prepared.sample, k, rows.space, generator)
+        return plain.kmeans_plus_plus(self.prepared, k, generator)
 
 
 def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:

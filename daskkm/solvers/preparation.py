@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
-from daskkm.backends.interface import Packed
 from daskkm.engine.batches import Batch
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
@@ -18,6 +17,7 @@ from daskkm.model.settings import Settings
 from daskkm.model.space import WEIGHT_RANGE_BITS
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.fence import fence_around, is_rounding_noise
+from daskkm.solvers.starts.sampling import uniform_sampler
 
 # The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
 _PROFILE_SEED = 0x5EED
@@ -104,7 +104,7 @@ class Prepared:
             self._sample = self.rows.draw(
                 self._guess
                 if self._guess_holds()
-                else fair_sampler(self.rows.statistics, self._seed, self._sample_size)
+                else uniform_sampler(self.rows.statistics, self._sample_size, self._seed)
             )
         return self._sample
 
@@ -157,22 +157,6 @@ def profile_size(settings: Settings, n_features: int) -> int:
 
 def _even_sampler(seed: int, size: int, n_rows: int) -> Sampler:
     return Sampler(seed, per_row=1.0 if n_rows <= 2 * size else size / n_rows)
-
-
-def fair_sampler(statistics: Statistics, seed: int, size: int) -> Sampler:
-    """Half of the draws go by weight, to catch the heavy rows, and half evenly, to get enough rows."""
-    even = _even_sampler(seed, size, statistics.n_weighty)
-    if even.per_row == 1 or not statistics.heaviest:
-        return even
-    return Sampler(seed, per_row=even.per_row / 2, per_weight=size / 2 / statistics.total_weight)
-
-
-def importance_sampler(
-    statistics: Statistics, seed: int, size: int, packed: Packed, mean_cost: float
-) -> Sampler:
-    """Half of the draws go by squared distance to the nearest centre, and the rest mostly by weight."""
-    per_weight, per_row = size / 2 / statistics.total_weight, size / 8 / statistics.n_weighty
-    return Sampler(seed, per_row, 0.75 * per_weight, per_weight / max(mean_cost, 1e-200), packed)
 
 
 def _weight_exponent(statistics: Statistics) -> int | None:

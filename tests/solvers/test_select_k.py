@@ -1,10 +1,11 @@
+import census
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from sklearn import metrics
 from sklearn.datasets import make_blobs
 
-from daskkm import read_parquet, select_k
+from daskkm import KMeans, read_parquet, select_k
 from daskkm.model.settings import CRITERIA
 
 SIPU = {
@@ -61,6 +62,35 @@ def test_says_when_the_best_k_is_at_an_edge(ks, advice):
     [note] = selection.notes
     assert advice in note
     assert note in repr(selection) and note in selection._repr_html_()
+
+
+def test_k_1_has_no_score_so_k_2_is_at_the_edge():
+    [note] = select_k(SQUARE[SQUARE[:, 1] < 5], range(1, 6), random_state=0).notes
+    assert "smallest tried" in note
+
+
+@pytest.mark.parametrize(("merit", "is_tie"), [(0.99, True), (0.9, False)])
+def test_says_when_the_best_k_is_a_near_tie(merit, is_tie):
+    selection = select_k(
+        SQUARE, range(2, 8), criterion=lambda score: {4: 1, 6: merit}.get(score.k, 0), random_state=0
+    )
+    assert ["near tie with k = 6:" in note for note in selection.notes] == [True] * is_tie
+
+
+@pytest.mark.parametrize("n_features", [1, 3, 20])
+def test_each_k_scores_as_a_direct_fit_does(n_features):
+    rows = census.pareto(np.random.default_rng(0), 100_000, n_features)
+    table = select_k(rows, range(2, 8), random_state=0).table
+    direct = [KMeans(k, random_state=1).fit(rows).inertia_ for k in range(2, 8)]
+    assert table["inertia"].to_pylist() == pytest.approx(direct, rel=0.01)
+
+
+def test_another_criterion_resumes_to_its_own_k(tmp_path):
+    for k in (5, 2):
+        selection = select_k(
+            SQUARE, range(2, 7), criterion=lambda score, k=k: score.k == k, checkpoint=tmp_path / "state"
+        )
+        assert (selection.best_k, len(selection.model.cluster_centers_)) == (k, k)
 
 
 def test_plot_shows_the_criterion_or_a_named_score():

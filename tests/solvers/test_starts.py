@@ -1,12 +1,25 @@
 """The plain starts, and the quality of the default one."""
 
+import census
 import numpy as np
 import oracle
 import pytest
 from sklearn.cluster import KMeans as ScikitKMeans
 
-from benchmarks.peers import SIPU
 from daskkm import KMeans, read_parquet
+
+QUICK_CENSUS = [
+    *(job for job in census.HARD_JOBS if job.name in ("hard-income-16", "hard-zipf")),
+    *(job for job in census.bundled_jobs() if job.name in ("breast_cancer-k3", "breast_cancer-k50")),
+    census.generated("cauchy", 8000, 24, 10),
+    census.generated("cauchy", 10_000, 15, 4),
+    census.generated("fill-values", 8000, 24, 10),
+    census.generated("poisson-counts", 1500, 64, 50),
+    census.generated("tiny-clusters", 12_000, 6, 20),
+    census.generated("tight-blobs", 1500, 64, 50),
+    census.generated("weighted-tails", 8000, 24, 10),
+    census.generated("zero-rows", 5000, 2, 50),
+]
 
 
 def test_the_diagonal_start():
@@ -86,6 +99,19 @@ def test_a_small_far_group_is_found_for_every_seed(tol):
         assert model.cluster_sizes_[-1] == 20
 
 
+@pytest.mark.parametrize("job", QUICK_CENSUS, ids=lambda job: job.name)
+def test_the_default_never_loses_to_scikit_learn(job):
+    rows, weights = job.data()
+    ratios = census.ratios(rows, weights, job.k, census.reference(rows, weights, job.k), loose_seeds=[1])
+    assert np.less_equal(ratios, census.TARGETS).all(), ratios
+
+
+def test_k_means_plus_plus_sees_the_tail():
+    rows = np.random.default_rng(1).pareto(1.5, (200_000, 2))
+    ours = census.inertias(KMeans, rows, None, 12, init="k-means++", max_iter=1)
+    assert np.mean(ours) < 1.1 * np.mean(census.inertias(ScikitKMeans, rows, None, 12, max_iter=1))
+
+
 def test_sorted_files_are_as_good_as_shuffled(tmp_path):
     rows = oracle.blobs(300_000, 3, 12, 0.2)
     shuffled = KMeans(12, random_state=0).fit(rows)
@@ -97,13 +123,13 @@ def test_sorted_files_are_as_good_as_shuffled(tmp_path):
 def test_a_sample_too_large_for_the_driver_stays_in_the_shards(monkeypatch):
     rows = oracle.blobs(100_000, 8, 20, 0.5)
     usual = KMeans(20, random_state=0).fit(rows)
-    monkeypatch.setattr("daskkm.solvers.starts.effort.DRIVER_SAMPLE_VALUES", 2000)
+    monkeypatch.setattr("daskkm.solvers.starts.sampling.DRIVER_SAMPLE_VALUES", 2000)
     assert KMeans(20, random_state=0).fit(rows).inertia_ == pytest.approx(usual.inertia_, rel=1e-4)
 
 
 def test_public_sets_reach_their_reference_inertia(public_data):
     hits = 0
-    for name, (k, reference) in SIPU.items():
+    for name, (k, reference) in census.SIPU.items():
         dataset = read_parquet(public_data / "sipu" / f"{name}.parquet", ["x", "y"])
         hits += sum(
             KMeans(k, random_state=seed).fit(dataset).inertia_ < reference * 1.002 for seed in range(10)

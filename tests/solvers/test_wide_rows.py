@@ -1,5 +1,6 @@
-"""The default start for wide rows: its quality, its repeatability, and the data that it must hand back."""
+"""The default start for wide rows: its quality, its repeatability, and data too fine for its rounding."""
 
+import census
 import dask
 import dask.array as da
 import numpy as np
@@ -7,18 +8,15 @@ import oracle
 import pytest
 from sklearn.cluster import KMeans as ScikitKMeans
 
-from benchmarks.data import Case
 from daskkm import KMeans
-from daskkm.backends.dense.scans.panels import pack
-from daskkm.backends.dense.scans.staging import staged_rows
-from daskkm.backends.dense.search.hartigan import Clustering, SampleBlock, add_members, sweep
-from daskkm.backends.dense.search.merging import ward_merges
-from daskkm.backends.dense.search.shortlists import shortlists
+from daskkm.backends.dense.backend import DenseBackend
 from daskkm.backends.exact.distance import Points
+from daskkm.backends.search import SampleBlock
 from daskkm.engine.row_store import _Scratch as Scratch
-from daskkm.solvers.starts import wide as vectors
+from daskkm.solvers.starts.hartigan_sample import HartiganSample
 
-VECTORS = np.concatenate(list(Case("embedding", 90_000, 49, 100).blocks()))
+VECTORS = census.embeddings(np.random.default_rng(0), 90_000, 49)
+SEARCH = DenseBackend(np.ones(49)).search
 WEIGHTS = np.random.default_rng(1).lognormal(size=len(VECTORS))
 VARIANTS = {"default": {}, "cosine": {"metric": "cosine"}, "loose": {"scale": "standard", "tol": 0.03}}
 
@@ -32,46 +30,80 @@ def file(tmp_path_factory):
     return oracle.write_parquet(tmp_path_factory.mktemp("wide") / "rows.parquet", VECTORS, 11_111, w=WEIGHTS)
 
 
-@pytest.mark.parametrize("k", [2, 7, 200])
+def shortlisted(rows, centers, weights=None):
+    hartigan = SEARCH.hartigan(centers, np.ptp(rows, axis=0), on_sphere=False)
+    encoded, weights, _ = Points.of(hartigan.encode(Points.of(rows)), weights)
+    block = SampleBlock(
+        encoded, weights, np.arange(len(rows)), np.empty((len(rows), hartigan.list_length), np.uint32)
+    )
+    hartigan.shortlist(block, hartigan.pack(centers, 0.0))
+    return hartigan, block
+
+
+@pytest.mark.parametrize("k", [2, 7, 200, 2**17 + 5])
 def test_a_shortlist_starts_with_the_nearest_centre_and_holds_the_next(k):
-    rows, centers = VECTORS[:500], VECTORS[-k:].astype(float)
-    panels = pack(centers, np.ones(49))
-    lists = shortlists(staged_rows(Points.of(rows), panels), np.arange(len(rows)), panels)
-    squares = oracle.squared_distances(rows, centers)
-    listed = np.take_along_axis(squares, lists, axis=1)
-    np.testing.assert_allclose(listed[:, 0], squares.min(axis=1), rtol=2e-3)
-    np.testing.assert_allclose([np.unique(row)[1] for row in listed], np.sort(squares)[:, 1], rtol=2e-3)
+    rows, centers = (
+        VECTORS[:200].astype(float),
+        census.embeddings(np.random.default_rng(1), k, 49).astype(float),
+    )
+    squares = (rows**2).sum(axis=1)[:, None] - 2 * rows @ centers.T + (centers**2).sum(axis=1)
+    listed = np.take_along_axis(squares, shortlisted(rows, centers)[1].lists, axis=1)
+    first, second = np.partition(squares, 1)[:, :2].T
+    np.testing.assert_allclose(listed[:, 0], first, rtol=2e-3)
+    np.testing.assert_allclose([np.unique(row)[1] for row in listed], second, rtol=2e-3)
 
 
 @pytest.mark.parametrize("k", [5, 120])
-def test_moves_lower_the_inertia_and_keep_true_books(k):
+def test_moves_and_splits_lower_the_inertia_and_keep_true_books(k):
     rows, weights = VECTORS[:3000].astype(float), WEIGHTS[:3000]
-    panels, chosen = pack(rows[:k], np.ones(49)), np.arange(len(rows))
-    staged, weights, _ = Points.of(staged_rows(Points.of(rows), panels), weights)
-    block = SampleBlock(staged, weights, chosen, shortlists(staged, chosen, panels))
-    clustering, inertias = Clustering.empty(k, 49, 0.0, panels.paired), []
-    for step in (add_members, sweep, sweep):
-        step(block, clustering)
-        owners = block.lists[:, 0] == np.arange(k)[:, None]
-        means = np.array([np.average(rows[own], axis=0, weights=weights[own]) for own in owners])
-        inertias.append(((rows - means[block.lists[:, 0]]) ** 2).sum(axis=1) @ weights)
-        np.testing.assert_allclose(clustering.means[:, :49] + panels.affine[0, :49], means, atol=1e-3)
-        assert clustering.inertias.sum() == pytest.approx(inertias[-1], rel=1e-3)
-    assert inertias[0] > inertias[1] > inertias[2]
+
+    def by_label(labels):
+        means = np.array([np.average(rows[labels == j], 0, weights[labels == j]) for j in range(k)])
+        return means, ((rows - means[labels]) ** 2).sum(axis=1) @ weights
+
+    hartigan, block = shortlisted(rows, rows[:k], weights)
+    _, before = by_label(block.lists[:, 0])
+    clusters = hartigan.settle(lambda: iter([block]), rows[:k], 1e-4, split_seed=0)
+    means, after = by_label(block.lists[:, 0])
+    np.testing.assert_allclose(clusters.means, means, atol=1e-3)
+    np.testing.assert_array_equal(clusters.sizes, np.bincount(block.lists[:, 0]))
+    assert clusters.inertia == pytest.approx(after, rel=1e-3)
+    assert after < 0.99 * before
+    chosen = np.flatnonzero(clusters.split_gains)
+    split = oracle.inertia(rows, hartigan.split(clusters, chosen), weights)
+    assert split < 1.001 * (after - clusters.split_gains.sum()) < 0.99 * after
 
 
 def test_merges_are_wards():
-    means, weights = list(VECTORS[:40].astype(float)), list(WEIGHTS[:40])
-    merged = ward_merges(np.array(means), np.array(weights), np.ones(49), 12)
+    means, weights, costs = list(VECTORS[:40].astype(float)), list(WEIGHTS[:40]), []
+    merges = SEARCH.ward_merges(np.array(means), np.array(weights), 12)
     while len(means) > 12:
-        _, a, b = min(
+        cost, a, b = min(
             (((means[a] - means[b]) ** 2).sum() / (1 / weights[a] + 1 / weights[b]), a, b)
             for b in range(len(means))
             for a in range(b)
         )
         means[a] = np.average([means[a], means.pop(b)], axis=0, weights=[weights[a], weights[b]])
         weights[a] += weights.pop(b)
-    np.testing.assert_allclose(np.sort(merged, axis=0), np.sort(means, axis=0))
+        costs.append(cost)
+    np.testing.assert_allclose(np.sort(merges.means, axis=0), np.sort(means, axis=0))
+    np.testing.assert_allclose(merges.costs, costs)
+
+
+def test_merges_find_twins_that_shortlists_cannot_tell_apart():
+    singles = oracle.blobs(300, 49, 4, 1e-6, dtype=float)
+    merges = SEARCH.ward_merges(np.vstack([singles, singles + 1e-9]), np.ones(600), 300)
+    np.testing.assert_allclose(merges.costs, 49e-18 / 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_means", [20, 300])
+@pytest.mark.parametrize(
+    ("scale", "weight"), [(1e-140, 2.0**-564), (1e120, 2.0**64), (np.inf, 1), (1, 1e-320)]
+)
+def test_merges_end_whatever_the_costs(n_means, scale, weight):
+    with np.errstate(all="ignore"):
+        merges = SEARCH.ward_merges(VECTORS[:n_means].astype(float) * scale, WEIGHTS[:n_means] * weight, 5)
+    assert merges.means.shape == (5, 49)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -104,8 +136,14 @@ def test_a_sample_too_large_for_the_limit_goes_to_disk(monkeypatch):
     assert written
 
 
-def test_it_resumes_from_any_round(tmp_path, monkeypatch):
-    play, state = vectors._Search.round, {"count": 0, "stop_at": None}
+def test_without_scratch_disk_the_sample_is_drawn_again(tmp_path):
+    expected = oracle.bits(fitted(VECTORS))
+    with dask.config.set(temporary_directory=str(tmp_path / "missing")):
+        assert oracle.bits(fitted(VECTORS, memory_limit="60MB")) == expected
+
+
+def test_it_resumes_from_any_scan(tmp_path, monkeypatch):
+    play, state = HartiganSample._sweep, {"count": 0, "stop_at": None}
 
     def counted(*args):
         state["count"] += 1
@@ -113,14 +151,22 @@ def test_it_resumes_from_any_round(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return play(*args)
 
-    monkeypatch.setattr(vectors._Search, "round", counted)
+    monkeypatch.setattr(HartiganSample, "_sweep", counted)
     expected, total = oracle.bits(fitted(VECTORS)), state["count"]
-    for moment in range(1, total + 1, 2):
+    for moment in range(1, total + 1, 5):
         state.update(count=0, stop_at=moment)
         with pytest.raises(KeyboardInterrupt):
             fitted(VECTORS, checkpoint=tmp_path / f"{moment}")
         assert oracle.bits(fitted(VECTORS, checkpoint=tmp_path / f"{moment}")) == expected
-        assert state["count"] == total + 1
+        assert state["count"] <= total + 2  # A breath has two.
+
+
+def test_fewer_distinct_rows_than_centres():
+    generator = np.random.default_rng(0)
+    rows = np.tile(generator.normal(size=(12, 768)), (50, 1))
+    with pytest.warns(UserWarning, match="only 12 distinct"):
+        model = KMeans(20, random_state=0).fit(rows, sample_weight=generator.random(600))
+    assert model.inertia_ < 1e-20
 
 
 def test_small_far_groups_are_found():
@@ -151,5 +197,5 @@ def test_few_rows(k):
 def test_shrinking_the_means_of_a_small_sample_fits_all_rows_better(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(20_000, 100))
     shrunk = KMeans(50, tol=0.3, random_state=0).fit(rows)
-    monkeypatch.setattr("daskkm.solvers.starts.wide._MOST_SHRINKAGE", 0)
+    monkeypatch.setattr("daskkm.solvers.starts.hartigan_sample._MOST_SHRINKAGE", 0)
     assert shrunk.inertia_ < 0.995 * KMeans(50, tol=0.3, random_state=0).fit(rows).inertia_

@@ -7,12 +7,17 @@ import numpy as np
 from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.nearest import nearest
 from daskkm.backends.dense.scans.panels import Panels, Quantizer, arrange, count_groups, pack
+from daskkm.backends.dense.search.kernels import DenseSearch
 from daskkm.backends.dense.tracker import Tracker, tracked_totals
 from daskkm.backends.exact.distance import Points, distances_to_all, distances_to_own, padded
 from daskkm.backends.interface import Assignment, Backend, CachedRows
 
 
 class DenseBackend(Backend):
+    @property
+    def search(self) -> DenseSearch:
+        return DenseSearch(self.scales)
+
     def pack(self, centers: np.ndarray, ranks: np.ndarray | None = None) -> Panels:
         return with_coarse(pack(centers, self.scales, None, ranks))
 
@@ -40,6 +45,9 @@ class DenseBackend(Backend):
         return _own_squares(Points.of(new), labels, padded(old), padded(self.scales))
 
     def totals(self, assignment: Assignment, rows: CachedRows) -> np.ndarray:
+        is_known = self.labels_of_all(assignment.packed, rows) is not None
+        if is_known and np.array_equal(rows.derived.assignment.anchors, assignment.anchors):
+            return np.array(rows.derived.totals)  # as when the search has just checked its start
         return tracked_totals(assignment, rows)
 
     def labels_of_all(self, packed: Panels, rows: CachedRows) -> Iterator[np.ndarray] | None:

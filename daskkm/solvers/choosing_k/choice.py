@@ -1,33 +1,36 @@
-"""Choosing k. Every k is fitted on one shared sample, and all are measured in one pass over the rows."""
+"""Choosing k. Every k is fitted on one importance sample, and all are measured in one pass over the rows."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
+from daskkm.backends.search import Clustering
 from daskkm.engine.rows import ShardedRows, Tally
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.settings import CRITERIA, Settings, check_count
-from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.choosing_k.doubts import doubts, has_structure
 from daskkm.solvers.choosing_k.scores import Score, scores_of
 from daskkm.solvers.events import Observer
 from daskkm.solvers.fit import Fitter
-from daskkm.solvers.lloyd import Solution, lloyd
+from daskkm.solvers.lloyd import lloyd
 from daskkm.solvers.starts.effort import Effort
-from daskkm.solvers.starts.plain import kmeans_plus_plus, plain_sample_size
-from daskkm.solvers.starts.search import search, sketch
-from daskkm.solvers.starts.swaps import Swaps
-from daskkm.solvers.starts.wide import search_vectors
+from daskkm.solvers.starts.lloyd_sample import measured
+from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
+from daskkm.solvers.starts.plain import plain_sample_size
+from daskkm.solvers.starts.sampling import EVERY_ROW, gathered, importance_sampler
+from daskkm.solvers.starts.search import Search
 
 MOST_KS = 1000
 _SILHOUETTE_ROWS = 4096  # up to twice as many rows are all used
-_REFERENCE_ROWS = 2048
-_STRUCTURE = 0.9  # clustered data leaves less than this share of what a single blob leaves unexplained
+_LOOSEST_TOL = (
+    1e-4  # for the size of the shared sample, which keeps each score well within 1% of a direct fit's
+)
 
 Criterion = str | Callable[[Score], float]
 
@@ -53,27 +56,24 @@ def choose_k(
     with Fitter.open(source, settings, size, observer) as fitter:
         fitter.checkpoint.require_same(ks=ks, criterion=str(getattr(criterion, "__name__", criterion)))
         rows, generator = fitter.prepared.rows, np.random.default_rng(fitter.seed)
-        is_whole = len(fitter.prepared.sample.rows) == rows.statistics.n_weighty
-        solutions = [_fit_sample(fitter, k, 0 if is_whole else settings.tol) for k in ks]
-        rivals = [solution.centers for solution in solutions]
+        rivals, start_for = _fit_each(fitter, ks)
 
         observer.phase("Measuring every k")
         sample = fitter.prepared.sample
+        is_whole = len(sample.rows) == rows.statistics.n_weighty
         few = fitter.prepared.subsample(_SILHOUETTE_ROWS if is_whole else _SILHOUETTE_ROWS // 2)
-        score = partial(scores_of, rows.space, sample, few, _total_squares(rows, solutions[0]))
+        score = partial(scores_of, rows.space, sample, few, _total_squares(rows, sample))
         scores = score(rivals, rows.tally(rivals))
-        best = _best(scores, criterion)
+        merits = _merits(scores, criterion)
+        best = int(merits.argmax())
 
-        start = rivals[best]
-        if not is_whole:
-            start = search(
-                fitter.prepared, fitter.effort(ks[best]), generator, fitter.checkpoint, solutions[best]
-            )
-        model = fitter.model(fitter.finish(start))
+        # Another function as `criterion` can pick another k on resuming.
+        with fitter.checkpoint.stage(f"best k {ks[best]}"):
+            model = fitter.model(fitter.finish(start_for(best)))
         scores[best] = score(
             [model.centers], [Tally(model.sizes, model.inertias / rows.space.cost_per_square)]
         )[0]
-        notes = _doubts(ks, best, _has_structure(few, rivals, best, rows.space, generator))
+        notes = doubts(ks, merits, has_structure(few, [rivals[best], rivals[-1]], rows.space, generator))
         name = criterion if isinstance(criterion, str) else getattr(criterion, "__name__", "custom")
         return Choice(scores, ks[best], name, model, notes)
 
@@ -95,81 +95,72 @@ def _checked(ks: Iterable[int], criterion: Criterion, settings: Settings) -> lis
     return sorted(set(map(int, listed)))
 
 
-def _fit_sample(fitter: Fitter, k: int, tol: float) -> Solution:
-    fitter.observer.phase(f"Fitting k = {k}")
+def _fit_each(fitter: Fitter, ks: list[int]) -> tuple[list[np.ndarray], Callable[[int], np.ndarray]]:
+    """Centres for each k, and what makes a start for all rows out of one of them, given its index."""
     prepared, checkpoint = fitter.prepared, fitter.checkpoint
-    effort = fitter.effort(k)
-    generator = np.random.default_rng([fitter.seed, k])
-    with checkpoint.stage(f"k {k} vectors"):
-        start = search_vectors(prepared, effort, effort.sketch_rounds, generator, checkpoint)
-    if start is None:
-        with checkpoint.stage(f"k {k}"):
-            start = sketch(prepared, effort, generator, checkpoint).centers
-    sample = ShardedRows.on_driver(prepared.sample, prepared.rows.space, k)
-    return lloyd(sample, start, tol, fitter.settings.max_iter, Checkpoint())
+    if has_optimum(prepared.rows.space):
+        optima = list(map(find_optimum(prepared, ks[-1], checkpoint).centers, ks))
+        return optima, optima.__getitem__
+    fits = _search_each(fitter, ks)
+
+    def complete(i: int) -> np.ndarray:
+        return Search(prepared, fitter.effort(ks[i]), fitter.seed // 4, checkpoint).complete(fits[i])
+
+    return [found.centers for found in fits], complete
 
 
-def _total_squares(rows: ShardedRows, rough: Solution) -> float:
+def _search_each(fitter: Fitter, ks: list[int]) -> list[Clustering]:
+    """Each k has its own pilot. That of the largest shows the tail to the sample that all are refined on."""
+    prepared, checkpoint, rows = fitter.prepared, fitter.checkpoint, fitter.prepared.rows
+    size = replace(fitter.effort(ks[-1]), asked_tol=min(fitter.settings.tol, _LOOSEST_TOL)).fewest_rows
+
+    def search(k: int) -> Search:
+        effort = replace(fitter.effort(k), n_rows=min(rows.statistics.n_weighty, 2 * size))
+        return Search(
+            prepared, effort, int(np.random.default_rng([fitter.seed, k]).integers(2**61)), checkpoint
+        )
+
+    def pilot(k: int) -> Clustering:
+        with checkpoint.stage(f"pilot of k {k}"):
+            return search(k).pilot()
+
+    largest = pilot(ks[-1])
+
+    @cache
+    def shared() -> ShardedRows:
+        sampler = importance_sampler(rows, largest, largest.mean_cost, size, search(ks[-1]).seed + 2)
+        return gathered(rows, sampler, ks[-1], 4 * len(prepared.sample.rows))
+
+    def fit(k: int) -> Clustering:
+        fitter.observer.phase(f"Fitting k = {k}")
+        found = largest if k == ks[-1] else pilot(k)
+        if not search(k).has_seen_all(found):
+            found = search(k).refine(shared(), EVERY_ROW, shared().statistics.n_rows, found)
+        if search(k).has_seen_all(found):
+            centers = lloyd(shared(), found.centers, 0, fitter.settings.max_iter, Checkpoint()).centers
+            return found._replace(centers=centers)
+        return found
+
+    return [checkpoint.once(f"fit of k {k}", Clustering, partial(fit, k)) for k in ks]
+
+
+def _total_squares(rows: ShardedRows, sample: Points) -> float:
     """The rows' weighted sum of squares about their mean."""
-    guess = (rough.means * rough.weights[:, None]).sum(axis=0, keepdims=True) / rough.weights.sum()
-    whole = lloyd(rows, guess, 0, 0, Checkpoint())
+    weights = sample.weights if sample.weights.size else None
+    guess = np.average(rows.space.as_centers(sample.rows), axis=0, weights=weights, keepdims=True)
+    whole = measured(rows, guess)
     return whole.inertia - float(
         whole.weights[0] * rows.space.backend.squared_moves(whole.centers, whole.means)[0]
     )
 
 
-def _best(scores: list[Score], criterion: Criterion) -> int:
-    """The first of the highest merit. A score that is not defined, as at k = 1, never wins."""
-    merits = [
-        criterion(score) if callable(criterion) else CRITERIA[criterion] * getattr(score, criterion)
-        for score in scores
-    ]
-    return int(np.nan_to_num(np.array(merits, float), nan=-np.inf).argmax())
-
-
-def _has_structure(
-    few: Points, rivals: list[np.ndarray], best: int, space: Space, generator: np.random.Generator
-) -> bool:
-    """Whether the rows split better than a bell and a box of their shape, at the best k or the largest."""
-    real = few.take(generator.permutation(len(few.rows))[:_REFERENCE_ROWS])
-    flat = Space(space.feature_names)
-    offsets = space.coordinates(real.rows)
-    offsets -= offsets.mean(axis=0)
-    lengths = np.linalg.svd(offsets, compute_uv=False)
-    along_axes = np.pad(lengths, (0, offsets.shape[1] - len(lengths))) / np.sqrt(len(offsets))
-    bell = generator.normal(size=offsets.shape) * along_axes
-    box = generator.uniform(-(3**0.5), 3**0.5, offsets.shape) * along_axes
-
-    def unexplained(cloud: np.ndarray, start: np.ndarray | int) -> float:
-        points = Points.of(cloud)
-        if isinstance(start, int):
-            start = kmeans_plus_plus(points, start, flat, generator)
-        swaps = Swaps(ShardedRows.on_driver(points, flat, len(start)), 1e-4, 0, Checkpoint())
-        return (
-            swaps.breathe(start, len(start) // 2, most_breaths=4, patience=2).inertia
-            / cloud.var(axis=0).sum()
-        )
-
-    middle = space.coordinates(real.rows).mean(axis=0)
-    return bool(lengths.any()) and any(
-        unexplained(offsets, space.coordinates(centers) - middle)
-        < _STRUCTURE * min(unexplained(bell, len(centers)), unexplained(box, len(centers)))
-        for centers in (rivals[best], rivals[-1])
+def _merits(scores: list[Score], criterion: Criterion) -> np.ndarray:
+    """The highest wins. A score that is not defined, as at k = 1, never does."""
+    merits = np.array(
+        [
+            criterion(score) if callable(criterion) else CRITERIA[criterion] * getattr(score, criterion)
+            for score in scores
+        ],
+        float,
     )
-
-
-def _doubts(ks: list[int], best: int, has_structure: bool) -> list[str]:
-    notes = []
-    if not has_structure:
-        notes.append(
-            "The data shows no cluster structure at these k: it splits no better than a single blob would. "
-            "Any k is then only a way to divide it."
-        )
-    if len(ks) > 1 and best == len(ks) - 1:
-        notes.append(
-            f"The best k is the largest tried, at the edge of the range. Try values above {ks[best]}."
-        )
-    elif len(ks) > 1 and best == 0:
-        advice = f"Try values below {ks[0]}." if ks[0] > 2 else "Finer clusters may lie within the two."
-        notes.append(f"The best k is the smallest tried, at the edge of the range. {advice}")
-    return notes
+    return np.where(np.isnan(merits), -np.inf, merits)

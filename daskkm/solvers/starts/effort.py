@@ -1,25 +1,32 @@
 """How hard init="auto" tries. It follows the data's shape and `tol`, never memory, cores or a clock."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
+from daskkm.solvers.starts.sampling import NEARLY_ALL
 
-_LARGEST_SAMPLE_VALUES = 2**24
-_LARGEST_STAGED_VALUES = 2**29
-_WIDE = 16  # features, from which Hartigan's moves beat Lloyd's steps as a search
-_FIRST_ROUND_ROWS = 8  # per centre, at least
-_LAST_ROUND_ROWS = 32  # per centre, at least: fewer would save little beside a pass
-_FAIR_ROUND_ROWS = 64  # per centre; larger samples favour the worst-fitted rows
+_FEATURES_FOR_SWEEPS = 16  # With fewer, bounds make Lloyd's steps far cheaper than Hartigan's sweeps.
+_LARGEST_SAMPLE_VALUES = 2**29
+_SMALLEST_PILOT = 2048
+_FIRST_ROWS = 8  # per centre, at least
+_LAST_ROWS = 32  # per centre, at least: fewer would save little beside a pass
+_MOST_BREATHS = 30
 
 
-class Round(NamedTuple):
-    """One round of the search for wide rows."""
+class Stage(Enum):
+    """A sample's place in the search, with its share of the time for breaths."""
 
-    n_rows: int
-    staged: int  # the rows that those are chosen from
-    by_importance: bool
-    splits: bool  # whether it hands twice as many centres to the next round
+    PILOT = 1.0  # in one step
+    GROWING = 0.04  # one of the pilot's several steps
+    LAST = 0.3  # the one of those that ends the search
+    REFINING = 0.35
+
+
+class Breaths(NamedTuple):
+    planned: int
+    patience: int  # the failures after which the rest are not taken
 
 
 @dataclass(frozen=True)
@@ -34,45 +41,8 @@ class Effort:
         return min(max(self.asked_tol, 1e-5), 1.0)
 
     @property
-    def _precision(self) -> float:
-        """100 at the default `tol`."""
-        return float(self.tol**-0.5)
-
-    @property
-    def first_sample(self) -> int:
-        """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
-        cheap = min(self.n_rows / 32 / self.k, max(128, 5 * self._precision))
-        return max(2048, int(self.k * max(1.28 * self._precision, cheap, 2)))
-
-    @property
-    def driver_sample(self) -> int:
-        return max(2 * self.k, 64, min(self.first_sample, DRIVER_SAMPLE_VALUES // 2 // self.n_features))
-
-    @property
-    def last_sample(self) -> int:
-        """Centres from m rows shift by about k / m when they meet all rows, and that should be near `tol`."""
-        wanted = min(self.k / self.tol / 2, self.n_rows / 8, _LARGEST_SAMPLE_VALUES / self.n_features)
-        return max(int(wanted), 2 * self.first_sample)
-
-    @property
-    def n_seeds(self) -> int:
-        """Centres for k-means++ to pick. It is slow where k × d is large, so splitting makes the rest."""
-        return min(self.k, 1 + int(1000 * self._precision**0.5) // self.n_features)
-
-    def breaths(self, sample_rows: int, share: float = 1.0) -> int:
-        """As many as cost, in rough nanoseconds, a set multiple of reading and assigning all rows."""
-        scan = 10 + self.n_features / 2 + self.k * self.n_features / 300
-        budget = (1e7 + self.n_rows * (scan + self.n_features)) * self._precision / 25
-        return min(30, int(0.5 + share * budget / (1e6 + 6 * sample_rows * scan)))
-
-    @property
-    def seeks_far_groups(self) -> bool:
-        """Whether to spend a pass on finding the worst-fitted rows."""
-        return self.tol <= 0.01
-
-    @property
-    def most_staged(self) -> int:
-        return int(1.25 * self.rounds[-1].staged) if self.rounds else 0
+    def may_sweep(self) -> bool:
+        return self.n_features >= _FEATURES_FOR_SWEEPS and self.k > 1
 
     @property
     def spares_last_move(self) -> bool:
@@ -80,37 +50,103 @@ class Effort:
         return self.tol >= 0.002
 
     @property
-    def rounds(self) -> list[Round]:
-        """The search for wide rows: the sample doubles, and at each size clusters are split and merged."""
-        last = self._last_round_rows
-        is_fair = last == self.n_rows or not self.seeks_far_groups
-        return self._rounds(last, last if is_fair else _FAIR_ROUND_ROWS * self.k)
+    def fewest_rows(self) -> int:
+        """For the last sample: what `tol` calls for, or what can be searched in a moment."""
+        return max(self._rows_for_tol, int(2000 * self._precision / self._scan_time), _SMALLEST_PILOT)
 
     @property
-    def sketch_rounds(self) -> list[Round]:
-        """A shorter search, on a uniform sample alone."""
-        last = min(self.first_sample, self._last_round_rows)
-        return self._rounds(last, last)
+    def last_rows(self) -> int:
+        """The last sample exceeds the fewest rows where that is cheap beside the whole."""
+        wanted = max(
+            self.fewest_rows,
+            min(self.n_rows / 32, 10 * self._rows_for_tol) * (1 if self.tol <= 0.01 else 0.6),
+        )
+        wanted = max(min(wanted, _LARGEST_SAMPLE_VALUES / self.n_features), 4 * self.k)
+        return self.n_rows if self.n_rows <= NEARLY_ALL * wanted else int(wanted)
 
-    def _rounds(self, last: int, fair: int) -> list[Round]:
-        if self.n_features < _WIDE or self.k == 1:
-            return []
-        sizes = [last]
-        while sizes[0] // 2 >= _FIRST_ROUND_ROWS * self.k:
+    @property
+    def pilot_rows(self) -> int:
+        """At a loose `tol` the pilot is the last sample, which saves the pass that draws another."""
+        last = self.last_rows
+        wanted = max(min(last // (2 if last == self.n_rows else 4), self._rows_for_tol), _SMALLEST_PILOT)
+        is_worth_two = wanted >= _FIRST_ROWS * self.k and last >= 3 * _SMALLEST_PILOT
+        return wanted if self.is_thorough and is_worth_two else last
+
+    @property
+    def growing_rows(self) -> list[int]:
+        """Sizes that double up to the pilot's."""
+        sizes = [self.pilot_rows]
+        while sizes[0] // 2 >= max(_FIRST_ROWS * self.k, _SMALLEST_PILOT // 2):
             sizes.insert(0, sizes[0] // 2)
-        fair = max((size for size in sizes if size <= fair), default=sizes[0])
-        rounds = []
-        for size in sizes:
-            plain = Round(size, fair if size <= fair else last, by_importance=size > fair, splits=False)
-            n_breaths = self.seeks_far_groups * (2 if 8 * size <= self.n_rows else 1)
-            rounds += [plain._replace(splits=True), plain] * n_breaths or [plain]
-        is_costly = self.spares_last_move and 8 * last > self.n_rows
-        return rounds if is_costly else [*rounds, plain]
+        return sizes
 
     @property
-    def _last_round_rows(self) -> int:
-        """Rows per centre follow `tol`, but more are taken where that is cheap beside the whole."""
-        fewest = max(_LAST_ROUND_ROWS, 8 + 5 * self._precision) * self.k
-        wanted = max(fewest, min(self.n_rows / 64, 10 * fewest))
-        wanted = max(min(wanted, _LARGEST_STAGED_VALUES / self.n_features), 4 * self.k)
-        return self.n_rows if self.n_rows <= 1.5 * wanted else int(wanted)
+    def driver_sample(self) -> int:
+        """The rows that the first pass brings to the driver."""
+        return max(2 * self.k, 64, min(self.pilot_rows, DRIVER_SAMPLE_VALUES // 2 // self.n_features))
+
+    @property
+    def most_staged(self) -> int:
+        """The rows that the driver holds for sweeps."""
+        return int(1.25 * self.last_rows) * self.may_sweep
+
+    @property
+    def n_seeds(self) -> int:
+        """Centres for k-means++ to pick. It is slow where k × d is large, so splitting makes the rest."""
+        return min(self.k, 1 + int(1000 * self._precision**0.5) // self.n_features)
+
+    def breaths(self, sample_rows: int, stage: Stage) -> Breaths:
+        """Any job may take a moment, and a large one a set multiple of reading and assigning all rows."""
+        each = (1e6 + 6 * sample_rows * self._scan_time) / stage.value
+        in_a_moment = self._moment / each
+        in_proportion = self.n_rows * (self._scan_time + self.n_features) * self._precision / 25 / each
+        fewest = 1
+        if stage is Stage.GROWING:
+            fewest = self.is_thorough or (self.tol <= 0.01 and 3 * sample_rows < self.last_rows)
+        elif stage is Stage.LAST:
+            fewest = self.tol <= 0.01
+        planned = min(max(int(0.5 + in_a_moment + in_proportion), fewest), _MOST_BREATHS)
+        return Breaths(planned, patience=min(2 + int(in_a_moment / 6), 5 if self.k > 10 else 4))
+
+    def worthwhile_gain(self, sample_rows: int) -> float:
+        """The share of the inertia that earns a breath beyond those. Small samples promise too much."""
+        return 0.02 + self.tol / 4 + self.k / sample_rows / 4 * (sample_rows < self.n_rows)
+
+    def sweep_tol(self, sample_rows: int) -> float:
+        """The share of the inertia that a sweep must gain to earn another: more, the longer it takes."""
+        return min(max(0.05 * sample_rows * (20 + self.n_features) / self._moment, self.tol / 30), 0.03)
+
+    @property
+    def polishing_rows(self) -> int:
+        """Without clear clusters, centres drift for long, and a small sample's noise would lead them."""
+        wanted = int(20_000 * self._precision / self._scan_time) * self.is_thorough
+        return self.n_rows if self.n_rows <= NEARLY_ALL * wanted else wanted
+
+    @property
+    def tolerable_error(self) -> float:
+        """The share of the inertia that the last sample may have failed to foresee."""
+        return 0.01 if self.tol < 0.001 else 0.06 + self.tol / 4
+
+    @property
+    def _precision(self) -> float:
+        """100 at the default `tol`."""
+        return float(self.tol**-0.5)
+
+    @property
+    def is_thorough(self) -> bool:
+        return self.tol < 0.01
+
+    @property
+    def _rows_for_tol(self) -> int:
+        """Centres from m rows shift by about k / m when they meet all rows."""
+        return int(max(_LAST_ROWS, 8 + 5 * self._precision) * self.k)
+
+    @property
+    def _scan_time(self) -> float:
+        """For one row, in rough nanoseconds."""
+        return 10 + self.n_features / 2 + self.k * self.n_features / 300
+
+    @property
+    def _moment(self) -> float:
+        """The nanoseconds that even the smallest job may take."""
+        return 4e5 * max(self._precision, 7)

@@ -4,22 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from daskkm.backends.dense.search.seeding import greedy_seeds
 from daskkm.backends.exact.distance import Points
+from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
 from daskkm.engine.statistics import Statistics
 from daskkm.model.space import LARGEST_VALUE, Space
 from daskkm.solvers.lloyd import distinct
+from daskkm.solvers.preparation import Prepared
+from daskkm.solvers.starts.lloyd_sample import measured
+from daskkm.solvers.starts.sampling import gathered, importance_sampler
 
 
 def plain_sample_size(k: int, n_features: int) -> int:
     return max(2 * k, 64, min(max(16_384, 64 * k), DRIVER_SAMPLE_VALUES // 2 // n_features))
 
 
-def kmeans_plus_plus(sample: Points, k: int, space: Space, generator: np.random.Generator) -> np.ndarray:
+def kmeans_plus_plus(prepared: Prepared, k: int, generator: np.random.Generator) -> np.ndarray:
+    """Seeds from a uniform sample show which rows it missed. The final ones come from a sample with those."""
+    rows, uniform, space = prepared.rows, prepared.sample, prepared.rows.space
+    seeds, size = greedy_rows(uniform, k, space, generator), len(uniform.rows)
+    if size == rows.statistics.n_weighty:
+        return seeds
+    first_seed, second_seed = generator.integers(2**62, size=2).tolist()
+    rough = measured(ShardedRows.on_driver(uniform, space, k), seeds)
+    sample = gathered(rows, importance_sampler(rows, rough, rough.mean_cost, size, first_seed), k, 0)
+    # It holds every far row, however many they are. Their true costs and weights thin it to size.
+    actual = measured(sample, seeds)
+    sampler = importance_sampler(sample, actual, actual.mean_cost, size, second_seed)
+    return greedy_rows(sample.draw(sampler), k, space, generator)
+
+
+def greedy_rows(sample: Points, k: int, space: Space, generator: np.random.Generator) -> np.ndarray:
     """Greedy k-means++: of several rows drawn by squared distance, keep the one that lowers inertia most."""
     coordinates = Points.of(space.coordinates(sample.rows), sample.weights)
-    return space.as_centers(sample.rows[greedy_seeds(coordinates, k, generator)])
+    return space.as_centers(sample.rows[space.backend.search.greedy_seeds(coordinates, k, generator)])
 
 
 def random_rows(sample: Points, k: int, space: Space, generator: np.random.Generator) -> np.ndarray:

@@ -1,96 +1,136 @@
-"""init="auto": find the clusters on samples, so that the iterations over all rows only polish them."""
+"""init="auto": find the clusters on samples, so that the iterations over all rows only polish them.
 
+A pilot on a uniform sample finds the bulk. An importance sample, in which a row's chance grows with its
+distance from the pilot's centres, adds the tail. All rows then check the result, and if they cost more than
+the sample foretold, the search draws again.
+
+On every sample, centres settle and breathe. They settle by Hartigan's moves where the back end offers them,
+and else by Lloyd's steps.
+"""
+
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from daskkm.backends.search import Clustering, Hartigan, Unsuited
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
+from daskkm.engine.sampling import Sampler
 from daskkm.solvers.checkpoint import Checkpoint
-from daskkm.solvers.lloyd import Solution, lloyd
-from daskkm.solvers.preparation import Prepared, fair_sampler, importance_sampler
-from daskkm.solvers.starts.effort import Effort
-from daskkm.solvers.starts.plain import kmeans_plus_plus
-from daskkm.solvers.starts.swaps import Swaps
-from daskkm.solvers.starts.wide import search_vectors
+from daskkm.solvers.preparation import Prepared
+from daskkm.solvers.starts.breathing import improve
+from daskkm.solvers.starts.effort import Effort, Stage
+from daskkm.solvers.starts.hartigan_sample import HartiganSample, near_mean
+from daskkm.solvers.starts.lloyd_sample import LloydSample, measured
+from daskkm.solvers.starts.plain import greedy_rows, random_rows
+from daskkm.solvers.starts.sampling import gathered, importance_sampler, unforeseen, uniform_sampler
+
+_MOST_REDRAWS = 4
 
 
 def search(
-    prepared: Prepared,
-    effort: Effort,
-    generator: np.random.Generator,
-    checkpoint: Checkpoint,
-    rough: Solution | None = None,
-) -> np.ndarray:
-    """`rough` can stand in for the sketch."""
-    with checkpoint.stage("vectors"):
-        if (centers := search_vectors(prepared, effort, effort.rounds, generator, checkpoint)) is not None:
-            return centers
-    rough = rough or sketch(prepared, effort, generator, checkpoint)
-    return _refine(prepared, rough, effort, generator, checkpoint)
-
-
-def sketch(
     prepared: Prepared, effort: Effort, generator: np.random.Generator, checkpoint: Checkpoint
-) -> Solution:
-    """Seed, iterate and swap on a uniform sample."""
-    rows, k, size = prepared.rows, effort.k, effort.first_sample
-    draw_seed, start_seed, swap_seed = generator.integers(2**62, size=3).tolist()
-
-    def compute() -> Solution:
-        if size <= effort.driver_sample:
-            sample = ShardedRows.on_driver(prepared.subsample(size), rows.space, k)
-        elif effort.n_rows <= 2 * size:
-            sample = rows
-        else:
-            sample = rows.sample(fair_sampler(rows.statistics, draw_seed, size))
-        few = prepared.subsample(max(32 * effort.n_seeds, 512))
-        start = kmeans_plus_plus(few, effort.n_seeds, rows.space, np.random.default_rng(start_seed))
-        swaps = Swaps(sample, 3 * effort.tol, swap_seed, checkpoint)
-        return swaps.breathe(
-            swaps.grow(start, k),
-            k // 2,
-            effort.breaths(sample.statistics.n_rows),
-            patience=5 if k > 10 else 3,
-        )
-
-    return checkpoint.once("sketch", Solution, compute)
-
-
-def _refine(
-    prepared: Prepared,
-    rough: Solution,
-    effort: Effort,
-    generator: np.random.Generator,
-    checkpoint: Checkpoint,
 ) -> np.ndarray:
-    """Swap and iterate on larger samples that favour the worst-fitted rows, which a uniform one misses."""
-    rows, k = prepared.rows, effort.k
-    centers = rows.space.as_centers(rough.means)
-    large_seed, small_seed, swap_seed = generator.integers(2**62, size=3).tolist()
-    if rough.sizes.sum() >= effort.n_rows or not effort.seeks_far_groups:
-        return centers
+    steps = Search(prepared, effort, int(generator.integers(2**61)), checkpoint)
+    return steps.complete(steps.pilot())
 
-    def by_importance(source: ShardedRows, seed: int, size: int) -> Sampler:
-        mean_cost = rough.inertia / rough.weights.sum()
-        return importance_sampler(source.statistics, seed, size, rows.space.backend.pack(centers), mean_cost)
 
-    def compute() -> Solution:
-        size, fewer = effort.last_sample, 4 * effort.first_sample
-        small = large = (
-            rows if effort.n_rows <= 3 * size else rows.sample(by_importance(rows, large_seed, size))
-        )
-        if 2 * fewer < large.statistics.n_rows and fewer * effort.n_features <= DRIVER_SAMPLE_VALUES:
-            small = ShardedRows.on_driver(large.draw(by_importance(large, small_seed, fewer)), rows.space, k)
-        n_breaths = max(1, effort.breaths(small.statistics.n_rows, share=0.5))
-        best = Swaps(small, 3 * effort.tol, swap_seed, checkpoint).breathe(
-            centers, k // 4, n_breaths, patience=2
-        )
-        if large is small or large is rows:
-            return best
-        start = rows.space.as_centers(best.means)
-        return checkpoint.once(
-            "polish", Solution, partial(lloyd, large, start, effort.tol / 2, 100, checkpoint)
-        )
+class Search(NamedTuple):
+    prepared: Prepared
+    effort: Effort
+    seed: int
+    checkpoint: Checkpoint
 
-    return rows.space.as_centers(checkpoint.once("refine", Solution, compute).means)
+    def pilot(self) -> Clustering:
+        return self.checkpoint.once("pilot", Clustering, self._pilot)
+
+    def complete(self, found: Clustering) -> np.ndarray:
+        """From a pilot to centres that all rows bear out. The last check doubles as Lloyd's first step."""
+        rows, effort = self.prepared.rows, self.effort
+        if effort.is_thorough:
+            found = self.checkpoint.once("thorough", Clustering, partial(self._refine_and_polish, found))
+        for number in range(1, _MOST_REDRAWS + 1):
+            if self.has_seen_all(found):
+                break
+            actual = self.checkpoint.once(
+                f"check {number}", Clustering, partial(measured, rows, found.centers)
+            )
+            if unforeseen(found, actual, rows.space) <= effort.tolerable_error:
+                break
+            found = self._redraw(number, found, actual)
+        return found.centers
+
+    def has_seen_all(self, found: Clustering) -> bool:
+        return bool(found.sizes.sum() == self.prepared.rows.statistics.n_weighty)
+
+    def refine(self, rows: ShardedRows, sampler: Sampler, size: int, before: Clustering) -> Clustering:
+        """Go on from `before`, on about `size` rows that the sampler draws."""
+        effort, start = self.effort, before.centers
+        if before.tried_splits:
+            with suppress(Unsuited), self.checkpoint.stage("hartigan"):
+                swept = HartiganSample.draw(rows, sampler, size, self._hartigan(start), effort, self.seed + 1)
+                return improve(swept, start, before, effort, Stage.REFINING, self.checkpoint)
+        sample = LloydSample(self._gathered(rows, sampler), effort, self.seed + 1, self.checkpoint)
+        return improve(sample, start, before, effort, Stage.REFINING, self.checkpoint)
+
+    def _refine_and_polish(self, pilot: Clustering) -> Clustering:
+        """One pass draws a large sample, to polish on. A part of that serves for breathing."""
+        effort, rows, found, size = self.effort, self.prepared.rows, pilot, self.effort.last_rows
+        favouring = partial(importance_sampler, clusters=pilot, mean_cost=pilot.mean_cost)
+        polishes = effort.polishing_rows > size or not pilot.tried_splits
+        if polishes:
+            large = max(effort.polishing_rows, size)
+            rows = self._gathered(rows, favouring(rows, size=large, seed=self.seed + 2))
+            if rows.statistics.n_rows > 2 * large:  # Far rows abound, and any part would hold them all.
+                size = rows.statistics.n_rows
+        if not self.has_seen_all(pilot):
+            sampler = favouring(rows, size=size, seed=self.seed + 3)
+            refine = partial(self.refine, rows, sampler, effort.last_rows, pilot)
+            found = self.checkpoint.once("refined", Clustering, refine)
+        if not polishes:
+            return found
+        return LloydSample(rows, effort, self.seed, self.checkpoint).polish(found.centers)
+
+    def _redraw(self, number: int, found: Clustering, actual: Clustering) -> Clustering:
+        """Costs are judged against the sample's mean, which no unseen far row has swollen."""
+        rows, size = self.prepared.rows, self.effort.last_rows
+        fresh = self._replace(seed=self.seed + number * 2**40)
+        sampler = importance_sampler(rows, actual, found.mean_cost, size, fresh.seed)
+        refine = partial(fresh.refine, rows, sampler, size, found)
+        return self.checkpoint.once(f"draw {number}", Clustering, refine)
+
+    def _pilot(self) -> Clustering:
+        prepared, effort, rows = self.prepared, self.effort, self.prepared.rows
+        generator, size, space = np.random.default_rng(self.seed), effort.pilot_rows, rows.space
+        if len(prepared.sample.rows) >= 0.8 * size:  # That saves a pass.
+            rows = ShardedRows.on_driver(prepared.sample, space, effort.k)
+        sampler = uniform_sampler(rows.statistics, size, self.seed)
+        if effort.may_sweep:
+            seeds = random_rows(prepared.sample, effort.k, space, generator)
+            with suppress(Unsuited):
+                swept = HartiganSample.draw(rows, sampler, size, self._hartigan(seeds), effort, self.seed)
+                return self._grow(swept, near_mean(seeds, space))
+        sample = LloydSample(self._gathered(rows, sampler), effort, self.seed, self.checkpoint)
+        few = prepared.subsample(max(32 * effort.n_seeds, 512))
+        start = sample.grow(greedy_rows(few, effort.n_seeds, space, generator), effort.k)
+        return improve(sample, start, None, effort, Stage.PILOT, self.checkpoint)
+
+    def _grow(self, whole: HartiganSample, start: np.ndarray) -> Clustering:
+        """Sweeps get much out of few rows, so the sample starts small and doubles."""
+        effort, found = self.effort, None
+        for size in effort.growing_rows:
+            stage = Stage.LAST if size == effort.last_rows else Stage.GROWING
+            sample = whole.thinned(size / effort.pilot_rows)
+            step = partial(improve, sample, start, found, effort, stage, self.checkpoint)
+            found = self.checkpoint.once(f"{size} rows", Clustering, step)
+            start = found.centers
+        assert found is not None
+        return found
+
+    def _gathered(self, rows: ShardedRows, sampler: Sampler) -> ShardedRows:
+        return gathered(rows, sampler, self.effort.k, 4 * self.effort.driver_sample)
+
+    def _hartigan(self, centers: np.ndarray) -> Hartigan:
+        space, statistics = self.prepared.rows.space, self.prepared.rows.statistics
+        return space.backend.search.hartigan(centers, statistics.greatest - statistics.least, space.cosine)

@@ -12,158 +12,127 @@ from numba import float32, int64, uint64
 from daskkm.backends.dense.scans.staging import fetch_staged, unstage
 from daskkm.backends.dense.search.shortlists import LENGTH
 from daskkm.backends.exact.distance import aligned_zeros, entry_or_one
+from daskkm.backends.search import SampleBlock
 from daskkm.simd.access import load, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import LANES, either, multiply_add, splat, total
 
-_LEAST_REST = 1e-3  # of a cluster's weight must stay behind, or float32 would lose its mean
+LEAST_REST = 1e-3  # of a cluster's weight must stay behind, or float32 would lose its mean
 
 
-class SampleBlock(NamedTuple):
-    """A run of staged rows. Only the chosen ones take part, and each belongs to the first on its list."""
-
-    staged: np.ndarray
-    weights: np.ndarray  # per staged row; empty for all ones
-    chosen: np.ndarray
-    lists: np.ndarray  # per chosen row
-
-
-class Clustering(NamedTuple):
+class RunningMeans(NamedTuple):
     """Clusters in the quantizer's coordinates, kept current as rows move."""
 
     means: np.ndarray  # float32, padded
+    sizes: np.ndarray
     weights: np.ndarray
     inertias: np.ndarray
     costs: np.ndarray  # the inertia or, on a sphere, its like about the mean's direction
+    alternatives: np.ndarray  # what the rows would add to their next best clusters, as a sweep finds
     radius: float  # of the sphere that the rows lie on, or 0
     paired: bool
     row: np.ndarray  # room for one row
     squares: np.ndarray  # and for its squared distances
 
     @classmethod
-    def empty(cls, k: int, n_features: int, radius: float, paired: bool) -> "Clustering":
+    def empty(cls, k: int, n_features: int, radius: float, paired: bool) -> "RunningMeans":
         room = aligned_zeros((k + 1, n_features + 1 + -(n_features + 1) % LANES), np.float32)
-        weights, inertias, costs = np.zeros((3, k))
-        return cls(room[:k], weights, inertias, costs, radius, paired, room[k], np.zeros(LENGTH, np.float32))
-
-
-class Candidates(NamedTuple):
-    """One row of each cluster, drawn by the cube of its distance, which favours a group that lies apart."""
-
-    rows: np.ndarray
-    squares: np.ndarray
-    bids: np.ndarray
-
-    @classmethod
-    def blank(cls, clustering: Clustering) -> "Candidates":
-        return cls(clustering.means.copy(), *np.zeros((2, len(clustering.means))))
+        sizes, squares = np.zeros(k, np.int64), np.zeros(LENGTH, np.float32)
+        weights, inertias, costs, alternatives = np.zeros((4, k))
+        return cls(room[:k], sizes, weights, inertias, costs, alternatives, radius, paired, room[k], squares)
 
 
 @helper
-def _take_up(block: SampleBlock, at: int, clustering: Clustering) -> float:
-    """Put a chosen row in `clustering.row`, and return its weight."""
-    width, i = block.staged.shape[1], block.chosen[uint64(at)]
-    fetch_staged(block.staged, block.chosen[uint64(min(at + 4, len(block.chosen) - 1))] * width, width)
-    unstage(block.staged, i, clustering.paired, clustering.row)
+def take_up(block: SampleBlock, at: int, running: RunningMeans) -> float:
+    """Put a chosen row in `running.row`, and return its weight."""
+    width, i = block.rows.shape[1], block.chosen[uint64(at)]
+    fetch_staged(block.rows, block.chosen[uint64(min(at + 4, len(block.chosen) - 1))] * width, width)
+    unstage(block.rows, i, running.paired, running.row)
     return entry_or_one(block.weights, i)
 
 
 @helper
-def _add_square(sums: Any, values: Any, clustering: Clustering, j: int, first: int) -> Any:
-    difference = values - load(clustering.means, int64(j) * clustering.row.size + first, LANES)
+def _add_square(sums: Any, values: Any, running: RunningMeans, j: int, first: int) -> Any:
+    difference = values - load(running.means, int64(j) * running.row.size + first, LANES)
     return multiply_add(difference, difference, sums)
 
 
 @helper
-def _square_to(clustering: Clustering, j: int) -> float:
+def square_to(running: RunningMeans, j: int) -> float:
     sums = splat(float32(0), LANES)
-    for first in strides(0, clustering.row.size, LANES):
-        sums = _add_square(sums, load(clustering.row, first, LANES), clustering, j, first)
+    for first in strides(0, running.row.size, LANES):
+        sums = _add_square(sums, load(running.row, first, LANES), running, j, first)
     return total(sums)
 
 
 @helper
-def _measure_four(clustering: Clustering, labels: np.ndarray, at: int) -> None:
+def _measure_four(running: RunningMeans, labels: np.ndarray, at: int) -> None:
     a = b = c = d = splat(float32(0), LANES)
-    for first in strides(0, clustering.row.size, LANES):
-        values = load(clustering.row, first, LANES)
-        a = _add_square(a, values, clustering, labels[at], first)
-        b = _add_square(b, values, clustering, labels[at + 1], first)
-        c = _add_square(c, values, clustering, labels[at + 2], first)
-        d = _add_square(d, values, clustering, labels[at + 3], first)
-    clustering.squares[at], clustering.squares[at + 1] = total(a), total(b)
-    clustering.squares[at + 2], clustering.squares[at + 3] = total(c), total(d)
+    for first in strides(0, running.row.size, LANES):
+        values = load(running.row, first, LANES)
+        a = _add_square(a, values, running, labels[at], first)
+        b = _add_square(b, values, running, labels[at + 1], first)
+        c = _add_square(c, values, running, labels[at + 2], first)
+        d = _add_square(d, values, running, labels[at + 3], first)
+    running.squares[at], running.squares[at + 1] = total(a), total(b)
+    running.squares[at + 2], running.squares[at + 3] = total(c), total(d)
 
 
 @helper
-def _after(clustering: Clustering, j: int, weight: float, square: float) -> tuple[float, float]:
-    """Cluster j's inertia and cost if it took in the row or, for a negative weight, gave it up."""
-    held, radius = clustering.weights[j], clustering.radius
-    inertia = clustering.inertias[j] + square * weight * held / (held + weight)
+def cost_of(inertia: float, weight: float, radius: float) -> float:
     if not radius:
-        return inertia, inertia
-    length = (held + weight) * radius  # of the rows' sum, if they all pointed one way
-    return inertia, 2 * radius * (length - np.sqrt(max(length * length - (held + weight) * inertia, 0.0)))
+        return inertia
+    length = weight * radius  # of the rows' sum, if they all pointed one way
+    return 2 * radius * (length - np.sqrt(max(length * length - weight * inertia, 0.0)))
 
 
 @helper
-def _transfer(clustering: Clustering, j: int, weight: float, square: float) -> None:
-    clustering.inertias[j], clustering.costs[j] = _after(clustering, j, weight, square)
-    clustering.weights[j] += weight
-    share, start = weight / clustering.weights[j], int64(j) * clustering.row.size
-    for first in strides(0, clustering.row.size, LANES):
-        mean = load(clustering.means, start + first, LANES)
+def _after(running: RunningMeans, j: int, weight: float, square: float) -> tuple[float, float]:
+    """Cluster j's inertia and cost if it took in the row or, for a negative weight, gave it up."""
+    held = running.weights[j]
+    inertia = running.inertias[j] + square * weight * (held / (held + weight))
+    return inertia, cost_of(inertia, held + weight, running.radius)
+
+
+@helper
+def _transfer(running: RunningMeans, j: int, weight: float, square: float) -> None:
+    running.inertias[j], running.costs[j] = _after(running, j, weight, square)
+    running.weights[j] += weight
+    running.sizes[j] += 1 if weight > 0 else -1
+    share, start = weight / running.weights[j], int64(j) * running.row.size
+    for first in strides(0, running.row.size, LANES):
+        mean = load(running.means, start + first, LANES)
         store(
-            clustering.means,
+            running.means,
             start + first,
-            multiply_add(load(clustering.row, first, LANES) - mean, share, mean),
+            multiply_add(load(running.row, first, LANES) - mean, share, mean),
         )
 
 
 @kernel
-def add_members(block: SampleBlock, clustering: Clustering) -> None:
+def add_members(block: SampleBlock, running: RunningMeans) -> None:
     for at in range(len(block.chosen)):
-        weight, j = _take_up(block, at, clustering), block.lists[at, 0]
-        _transfer(clustering, j, weight, _square_to(clustering, j))
+        weight, j = take_up(block, at, running), block.lists[at, 0]
+        _transfer(running, j, weight, square_to(running, j))
 
 
 @kernel
-def sweep(block: SampleBlock, clustering: Clustering) -> None:
+def sweep(block: SampleBlock, running: RunningMeans) -> None:
     """Offer each row the other clusters on its list."""
     for at in range(len(block.chosen)):
-        weight, labels = _take_up(block, at, clustering), block.lists[at]
-        own = labels[0]
-        if weight > clustering.weights[own] * (1 - _LEAST_REST):
-            continue
-        _measure_four(clustering, labels, 0)
-        _measure_four(clustering, labels, 4)
-        best, least = 0, clustering.costs[own] - _after(clustering, own, -weight, clustering.squares[0])[1]
+        weight, labels = take_up(block, at, running), block.lists[at]
+        _measure_four(running, labels, 0)
+        _measure_four(running, labels, 4)
+        own, best, least = labels[0], 0, np.inf
         for rival in range(1, LENGTH):
             j = labels[rival]
-            rise = _after(clustering, j, weight, clustering.squares[rival])[1] - clustering.costs[j]
+            rise = _after(running, j, weight, running.squares[rival])[1] - running.costs[j]
             rise = either(j == own, np.inf, rise)
             best, least = either(rise < least, rival, best), min(rise, least)
-        if best:
-            _transfer(clustering, own, -weight, clustering.squares[0])
-            _transfer(clustering, labels[best], weight, clustering.squares[best])
-            labels[0], labels[best] = labels[best], own
-
-
-@kernel
-def draw_candidates(
-    block: SampleBlock, clustering: Clustering, waits: np.ndarray, candidates: Candidates
-) -> None:
-    """`waits` are exponential random numbers, one for each chosen row."""
-    for at in range(len(block.chosen)):
-        weight, j = _take_up(block, at, clustering), block.lists[at, 0]
-        square = _square_to(clustering, j)
-        bid = weight * square * np.sqrt(square) / waits[at]
-        if bid > candidates.bids[j]:
-            candidates.bids[j], candidates.squares[j] = bid, square
-            for first in strides(0, clustering.row.size, LANES):
-                store(
-                    candidates.rows,
-                    int64(j) * clustering.row.size + first,
-                    load(clustering.row, first, LANES),
-                )
+        fall = running.costs[own] - _after(running, own, -weight, running.squares[0])[1]
+        if least < fall and weight < running.weights[own] * (1 - LEAST_REST):
+            _transfer(running, own, -weight, running.squares[0])
+            _transfer(running, labels[best], weight, running.squares[best])
+            labels[0], labels[best], least = labels[best], own, fall
+        running.alternatives[labels[0]] += least

@@ -1,5 +1,7 @@
 """Ward's merges: again and again, join the two clusters whose union adds the least inertia."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import int64
 
@@ -7,76 +9,114 @@ from daskkm.backends.dense.scans.panels import pack
 from daskkm.backends.dense.scans.staging import staged_rows
 from daskkm.backends.dense.search.shortlists import shortlists
 from daskkm.backends.exact.distance import Points, padded, squared_distance
-from daskkm.simd.jit import kernel, routine
+from daskkm.backends.search import Merges
+from daskkm.simd.jit import helper, kernel, routine
 
 _MOST_FOR_ALL_PAIRS = 128
+_LIGHTEST = 1e-250  # keeps the inverses of weights, and their ratios, within float64
 
 
-def ward_merges(means: np.ndarray, weights: np.ndarray, scales: np.ndarray, k: int) -> np.ndarray:
-    """The k means that are left. Among many clusters, each looks for partners on its shortlist only."""
-    homes, n_features = np.arange(len(means), dtype=np.uint32), len(scales)
-    if len(means) <= _MOST_FOR_ALL_PAIRS:
-        neighbours = np.tile(homes, (len(means), 1))
-    else:
+class _Forest(NamedTuple):
+    """The clusters as they merge. Each array has an entry for every one."""
+
+    points: Points  # a view of `means`
+    means: np.ndarray
+    scales: np.ndarray
+    lightness: np.ndarray  # 1 / weight, and 0 once it is absorbed
+    parents: np.ndarray  # itself, or the cluster that absorbed it
+    neighbours: np.ndarray  # where it looks for a partner
+    blur: np.ndarray  # a squared distance within which its neighbours could not be told apart
+    partners: np.ndarray
+    found_at: np.ndarray  # the number of merges made when its partner was found,
+    changed_at: np.ndarray  # and when it last took part in one
+
+
+def ward_merges(means: np.ndarray, weights: np.ndarray, scales: np.ndarray, k: int) -> Merges:
+    """Among many clusters, each looks for partners on its shortlist first."""
+    everyone, n_leaves = np.arange(len(means)), 2 ** (len(means) - 1).bit_length()
+    neighbours, blur = np.empty((len(means), 0), np.uint32), np.zeros(len(means))
+    if len(means) > _MOST_FOR_ALL_PAIRS:
         panels = pack(means, scales)
-        neighbours = shortlists(staged_rows(Points.of(means), panels), np.arange(len(means)), panels)
-    means, lightness = padded(means), 1 / weights
-    state = homes, np.full(len(means), -1), np.zeros(len(means))
-    _merge(Points.of(means), means, padded(scales), lightness, neighbours, len(means) - k, *state)
-    return means[lightness > 0, :n_features]
+        neighbours = shortlists(staged_rows(Points.of(means), panels), everyone, panels)
+        blur = panels.slack.astype(np.float64) / panels.unit / panels.unit
+    lightness = 1 / np.maximum(weights, max(weights.max() * _LIGHTEST, _LIGHTEST))
+    means, (partners, changed_at) = padded(means), np.zeros((2, len(means)), int)
+    forest = _Forest(
+        Points.of(means),
+        means,
+        padded(scales),
+        lightness,
+        everyone,
+        neighbours,
+        blur,
+        partners,
+        partners - 1,
+        changed_at,
+    )
+    rises = np.empty(len(means) - k)
+    _merge(forest, rises, np.zeros(len(means)), np.zeros(2 * n_leaves, int))
+    return Merges(means[lightness > 0, : len(scales)], rises)
+
+
+@helper
+def _root(parents: np.ndarray, j: int) -> int:
+    while parents[j] != j:
+        parents[j] = parents[parents[j]]
+        j = parents[j]
+    return j
 
 
 @routine
-def _find_partner(
-    j: int,
-    points: Points,
-    means: np.ndarray,
-    scales: np.ndarray,
-    lightness: np.ndarray,
-    others: np.ndarray,
-    homes: np.ndarray,
-) -> tuple[int, float]:
-    partner, least = j, np.inf
-    for listed in others:
-        other = int64(homes[listed])
-        cost = squared_distance(points, j, means, other, scales) / (lightness[j] + lightness[other])
-        if other != j and (cost < least or partner == j):
-            partner, least = other, cost
-    return partner, least
+def _find_partner(forest: _Forest, j: int) -> float:
+    """Note j's cheapest partner, and return the cost. If its list is used up or blurred, all are tried."""
+    partner, least, n_listed = j, np.inf, forest.neighbours.shape[1]
+    is_sure = False
+    for at in range(n_listed + len(forest.parents)):
+        if at == n_listed and is_sure:
+            break
+        other = _root(forest.parents, int64(forest.neighbours[j, at])) if at < n_listed else at - n_listed
+        if other != j and forest.lightness[other]:
+            square = squared_distance(forest.points, j, forest.means, other, forest.scales)
+            cost = square / (forest.lightness[j] + forest.lightness[other])
+            is_sure = is_sure or square > forest.blur[j]
+            if cost < least or partner == j:
+                partner, least = other, cost
+    forest.partners[j] = partner
+    return least
+
+
+@helper
+def _replay(winners: np.ndarray, costs: np.ndarray, j: int) -> None:
+    """Update the tournament tree above cluster j. Node 1 holds the cheapest, and −1 stands for none."""
+    node = (len(winners) // 2 + j) // 2
+    while node:
+        a, b = winners[2 * node], winners[2 * node + 1]
+        winners[node] = a if b < 0 or (a >= 0 and costs[a] <= costs[b]) else b
+        node //= 2
 
 
 @kernel
-def _merge(
-    points: Points,
-    means: np.ndarray,
-    scales: np.ndarray,
-    lightness: np.ndarray,
-    neighbours: np.ndarray,
-    n_merges: int,
-    homes: np.ndarray,
-    partners: np.ndarray,
-    costs: np.ndarray,
-) -> None:
-    """`points` is a view of `means`. `lightness` is 1 / weight, and 0 for an absorbed cluster."""
+def _merge(forest: _Forest, rises: np.ndarray, costs: np.ndarray, winners: np.ndarray) -> None:
+    means, lightness, leaves, n_done = forest.means, forest.lightness, len(winners) // 2, 0
+    winners[:] = -1
+    for j in range(len(costs)):
+        winners[leaves + j] = j
+        _replay(winners, costs, j)
     # Merging never brings a cluster's cheapest partner closer, so a stale cost is a lower bound, and a
     # partner need be looked for only when its cluster comes up as the cheapest.
-    while n_merges > 0:
-        j, least = -1, np.inf
-        for other in range(len(costs)):
-            if costs[other] < least:
-                j, least = other, costs[other]
-        partner = partners[j]
-        if partner < 0:
-            partner, costs[j] = _find_partner(j, points, means, scales, lightness, neighbours[j], homes)
-            if partner == j:  # It has absorbed its whole list.
-                partner, costs[j] = _find_partner(j, points, means, scales, lightness, homes, homes)
-            partners[j] = partner
+    while n_done < len(rises):
+        j = winners[1]
+        partner = forest.partners[j]
+        if forest.found_at[j] < max(forest.changed_at[j], forest.changed_at[partner]):
+            costs[j], forest.found_at[j] = _find_partner(forest, j), n_done
+            _replay(winners, costs, j)
             continue
         share = lightness[j] / (lightness[j] + lightness[partner])
         for f in range(means.shape[1]):
             means[j, f] += (means[partner, f] - means[j, f]) * share
-        lightness[j], lightness[partner], costs[partner] = lightness[partner] * share, 0.0, np.inf
-        for other in range(len(costs)):
-            homes[other] = j if homes[other] == partner else homes[other]
-            partners[other] = -1 if partners[other] == j or partners[other] == partner else partners[other]
-        n_merges -= 1
+        lightness[j], lightness[partner] = lightness[partner] * share, 0.0
+        rises[n_done] = costs[j]
+        n_done += 1
+        forest.parents[partner], winners[leaves + partner] = j, -1
+        forest.changed_at[j] = forest.changed_at[partner] = n_done
+        _replay(winners, costs, partner)

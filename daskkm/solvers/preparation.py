@@ -75,10 +75,8 @@ class Prepared:
         fence, medians, self.spreads = checkpoint.once("outline", _Outline, self._outline)
         checkpoint.save()  # The outline came at once, but it would take a pass to get again.
         if self._fenced:
-            inside = rows.within(replace(rows.space, fence=fence), None)
-            self.rows = rows.within(
-                inside.space, checkpoint.once("inside", Statistics, lambda: inside.statistics)
-            )
+            self.rows = rows.within(replace(rows.space, fence=fence), None)
+            self.rows = rows.within(self.rows.space, checkpoint.once("inside", Statistics, self._look_inside))
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
         if settings.scale:
             means, self.spreads = checkpoint.once("moments", _Moments, partial(self._moments, medians))
@@ -117,7 +115,7 @@ class Prepared:
 
     def _guess_holds(self) -> bool:
         is_even = not self.rows.statistics.heaviest or self._guess.per_row == 1
-        return is_even and not self._fenced and self._most_rows_count()
+        return is_even and self._most_rows_count()
 
     def _most_rows_count(self) -> bool:
         return self.rows.statistics.n_weighty >= 0.9 * self.rows.executor.n_rows
@@ -128,6 +126,11 @@ class Prepared:
             samplers.append(self._guess)
         statistics, (typical, *sample) = self.rows.look(*samplers, with_checksum=with_checksum)
         self._typical = typical if self._most_rows_count() else None
+        self._sample = sample[0] if sample and self._guess_holds() else None
+        return statistics
+
+    def _look_inside(self) -> Statistics:
+        statistics, sample = self.rows.look(*[self._guess] * bool(self._sample_size))
         self._sample = sample[0] if sample and self._guess_holds() else None
         return statistics
 

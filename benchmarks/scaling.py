@@ -69,7 +69,7 @@ def _on_workers(case: Case, n_workers: int) -> Cost:
         _warm_up(case)
         idle, _, _ = _used_by(processes, lambda: time.sleep(_IDLE_SECONDS))
         rounds, compute = [], Workers.compute
-        Workers.compute = lambda *arguments: (rounds.append(1), compute(*arguments))[1]  # type: ignore[method-assign]
+        Workers.compute = lambda *arguments: (rounds.append(1), compute(*arguments))[1]
         sent = _loopback_bytes()
         used, seconds, bits = _used_by(processes, lambda: _fit(case))
         driver, *workers = (
@@ -92,7 +92,7 @@ def measure(case: Case, worker_counts: list[int]) -> float:
         cost = in_process(_on_workers, case, n_workers)
         speed_up = alone / (cost.driver + cost.busiest_worker)
         print(
-            f"{n_workers:2} workers: driver {cost.driver:.1f} s + busiest worker {cost.busiest_worker:.1f} s, "
+            f"{n_workers:2} workers: driver {cost.driver:.1f} s + worker {cost.busiest_worker:.1f} s, "
             f"projected {speed_up:.1f}×, {cost.rounds} rounds, {cost.wire_bytes / 1e9:.2f} GB on the wire",
             flush=True,
         )

@@ -24,13 +24,17 @@ class Tasks(NamedTuple):
     keys: list[Any]  # of the results
     workers: dict[Any, str] = {}  # noqa: RUF012 (Never changed.) Where tasks should run, by key.
 
-    def reduced(self, combine: Combine) -> Tasks:
-        """The same work with at most FAN_IN results, for the driver to finish with `combined`."""
+    def reduced(self, combine: Combine, are_large: bool = False) -> Tasks:
+        """The same work with few results, for the driver to finish with `combined`.
+
+        Large results are added in pairs down to one, so that no process holds or receives many.
+        """
+        fan_in, most = (2, 1) if are_large else (FAN_IN, FAN_IN)
         graph, keys = dict(self.graph), self.keys
-        while len(keys) > FAN_IN:
+        while len(keys) > most:
             name, groups = (
                 unique_name("reduce"),
-                [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)],
+                [keys[at : at + fan_in] for at in range(0, len(keys), fan_in)],
             )
             keys = [(name, i) for i in range(len(groups))]
             for key, group in zip(keys, groups, strict=True):

@@ -20,6 +20,7 @@ from daskkm.engine.shards import Shard, Slice, equal_sizes, split, split_by_hold
 from daskkm.io.chunks import ChunkGraph, unique_name
 
 _LARGEST_INLINE_STEP = 2**22  # bytes; the scheduler would hold and copy a larger one for each task
+_LARGE_TASK_BYTES = 2**24
 _MOST_ATTEMPTS = 10  # at one step
 
 
@@ -70,6 +71,7 @@ class Workers(Executor):
         self._needs = needs_of(self.n_rows)
 
     def map(self, phase: str, step: Step, combine: Combine | None = None) -> Sequence[Any]:
+        are_large = self._needs is not None and self._needs.task_bytes > _LARGE_TASK_BYTES
         for _ in range(_MOST_ATTEMPTS):
             self._follow_the_workers()
             try:
@@ -77,7 +79,7 @@ class Workers(Executor):
                     tasks = self._shards._replace(graph=self._shards.graph | graph).map(
                         unique_name(phase), shipped
                     )
-                    return self.compute(tasks.reduced(combine) if combine else tasks)
+                    return self.compute(tasks.reduced(combine, are_large) if combine else tasks)
             except (ChunkLost, CancelledError):  # Rows or centres were lost with a worker.
                 self._placed_on = {}
         raise OSError(connection.LOST_DATA)

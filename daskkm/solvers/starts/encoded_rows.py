@@ -16,7 +16,7 @@ from daskkm.engine.cache import CachedShard
 from daskkm.engine.row_store import RowStore, ScratchError
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import Sampler
-from daskkm.io.chunks import ArrayChunk, Block, Chunk
+from daskkm.io.chunks import ArrayChunk, Block, Chunk, unique_name
 
 _BLOCK_BYTES = 2**22
 _MOST_EXCESS = 2  # times the size that memory was planned for
@@ -29,11 +29,13 @@ class EncodedRows:
         n_parts = rows.executor.n_parts(min(size, n_offered) * hartigan.row_bytes)
         cuts = pairwise(n_offered * i // n_parts for i in range(n_parts + 1))
         self._steps = [partial(_draw, sampler, hartigan, range(*cut), most) for cut in cuts]
-        self._rows, self._block_rows = rows, max(1, _BLOCK_BYTES // hartigan.row_bytes)
+        self.source, self._block_rows = rows, max(1, _BLOCK_BYTES // hartigan.row_bytes)
         self._stored: list[Chunk] | None = []
         self.n_rows, store = 0, RowStore(room=np.inf if n_parts == 1 else 0)
+        self.name, numbers = unique_name("sample"), [np.empty(0, np.min_scalar_type(n_offered))]
         for block in self._drawn():
             self.n_rows += len(block.rows)
+            numbers.append(np.asarray(block.positions, numbers[0].dtype))
             if self.n_rows > most:
                 raise Unsuited
             try:
@@ -41,6 +43,7 @@ class EncodedRows:
                     self._stored.append(store.add([block]))
             except ScratchError:
                 self._stored = None
+        self.numbers = np.concatenate(numbers)  # of the rows in the source
 
     @property
     def is_stored(self) -> bool:
@@ -61,9 +64,10 @@ class EncodedRows:
 
     def _drawn(self) -> Iterator[Block]:
         for step in self._steps:
-            for rows, weights, _ in (batch.points for batch in self._rows.collect("sample", step)):
+            for batch in self.source.collect("sample", step):
+                rows, weights, _ = batch.points
                 if len(rows):
-                    yield Block(rows, weights if weights.size else None)
+                    yield Block(rows, weights if weights.size else None, positions=batch.numbers)
 
 
 def _draw(sampler: Sampler, hartigan: Hartigan, numbers: range, most: int, shard: CachedShard) -> list[Batch]:

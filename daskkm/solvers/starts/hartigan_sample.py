@@ -5,19 +5,17 @@ One scan gives each row a shortlist of near centres, and several sweeps then mov
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from daskkm.backends.search import Clustering, Hartigan
-from daskkm.engine.executors.threads import Threads, thread_count
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import Sampler
 from daskkm.model.space import Space
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.encoded_rows import EncodedRows
+from daskkm.solvers.starts.shortlisting import shortlists
 
-_WORK_PER_THREAD = 2**28  # centres × bytes of rows that repay one more thread
 _NEAR_MEAN = 0.1  # of the way from the mean to a row
 _MOST_SHRINKAGE = 0.5
 
@@ -73,19 +71,7 @@ class HartiganSample:
 
     def _sweep(self, centers: np.ndarray, before: Clustering | None, split_seed: int | None) -> Clustering:
         packed = self.hartigan.pack(centers, before.mean_cost if before else 0.0)
-        lists = np.empty((self.n_rows, self.hartigan.list_length), np.uint32)
-
-        def fill(span: slice) -> None:
-            for block in self.encoded.blocks(self.chosen[span], lists[span]):
-                self.hartigan.shortlist(block, packed)
-
-        work = self.n_rows * len(centers) * self.hartigan.row_bytes
-        n_threads = min(thread_count(), 1 + work // _WORK_PER_THREAD) if self.encoded.is_stored else 1
-        if n_threads == 1:
-            fill(slice(None))
-        else:
-            cuts = pairwise(self.n_rows * i // n_threads for i in range(n_threads + 1))
-            Threads().map_each("shortlist", fill, [slice(*cut) for cut in cuts])
+        lists = shortlists(self.encoded, self.chosen, self.hartigan, packed, len(centers))
         blocks = partial(self.encoded.blocks, self.chosen, lists)
         return self.hartigan.settle(blocks, centers, self.effort.sweep_tol(self.n_rows), split_seed)
 

@@ -6,12 +6,12 @@ the checkpoint whatever is already there.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -96,8 +96,13 @@ class Checkpoint:
         if self.path is None or not self._records:
             return
         lengths = {scope: len(values) for scope, values in self._records.items()}
-        header = {"format_version": FORMAT_VERSION, "identity": self.identity, "records": lengths}
+        header: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "identity": self.identity,
+            "records": lengths,
+        }
         arrays = [value for values in self._records.values() for value in values]
+        header["sha256"] = _digest(header, arrays)
         with replacing(self.path) as file:
             np.savez(file, *arrays, daskkm_checkpoint=np.array(json.dumps(header)))
         self._saved_at = time.monotonic()
@@ -109,16 +114,30 @@ class Checkpoint:
                 header = json.loads(archive["daskkm_checkpoint"].item())
                 version = header["format_version"]
                 if version <= FORMAT_VERSION:
-                    arrays = (archive[f"arr_{i}"] for i in range(len(archive) - 1))
+                    arrays = [archive[f"arr_{i}"] for i in range(sum(header["records"].values()))]
+                    digest = header.pop("sha256", None)  # Release 0.1.0 wrote none.
+                    if digest not in (None, _digest(header, arrays)):
+                        raise ValueError
                     values = iter([array if array.ndim else array.item() for array in arrays])
-                    self.identity = header["identity"]
+                    self.identity = dict(header["identity"])
                     self._records = {
-                        s: tuple(next(values) for _ in range(n)) for s, n in header["records"].items()
+                        scope: tuple(islice(values, n)) for scope, n in header["records"].items()
                     }
                     return
-        except (ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+        except PermissionError:
+            raise
+        except Exception:  # Damage can strike any of the layers of zip, NumPy and JSON.
             raise ValueError(
                 f"{self.path} is damaged, or is not a daskkm checkpoint. It was left as it is: "
                 "delete it, or choose another path."
             ) from None
         raise ValueError(f"{self.path} has format version {version}, which needs a newer daskkm.")
+
+
+def _digest(header: dict[str, Any], values: list[Any]) -> str:
+    """Kernels trust the shapes of what is recalled, so an edited file must not pass."""
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for array in map(np.asarray, values):
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

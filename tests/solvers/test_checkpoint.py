@@ -168,3 +168,11 @@ def test_a_damaged_checkpoint_is_refused_or_harmless(tmp_path):
             assert "state is damaged" in str(error)
             refused += 1
     assert refused > 50
+
+
+def test_an_edited_checkpoint_is_refused(tmp_path):
+    model = KMeans(3, checkpoint=tmp_path / "state.npz").fit(ROWS[:200])
+    arrays = dict(np.load(model.checkpoint))
+    np.savez(model.checkpoint, **{name: a[:1] if a.ndim == 2 else a for name, a in arrays.items()})
+    with pytest.raises(ValueError, match="is damaged"):
+        model.fit(ROWS[:200])

@@ -1,13 +1,13 @@
-"""`read_parquet` and what it returns."""
+"""`read_parquet` and `read_csv`, and what they return."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from daskkm.io.files.listing import Paths
+from daskkm.io.files.listing import Paths, list_paths
 from daskkm.io.parquet.source import open_parquet
 from daskkm.io.source import Source
 
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     import dask.array as da
 
 Condition = tuple[str, str, Any]
+Filters = str | Sequence[Condition] | Sequence[Sequence[Condition]] | None
 
 
 class Dataset:
-    """Parquet data with its columns and filters chosen. `read_parquet` makes one, and every method takes it.
+    """Data with its features and rows chosen. The `read_` functions make one, and every method takes it.
 
-    It holds what the footers say, and no rows.
+    It holds no rows in memory.
     """
 
     def __init__(self, source: Source) -> None:
@@ -86,7 +87,7 @@ def read_parquet(
     path: Paths,
     columns: str | Sequence[str] | None = None,
     *,
-    filters: str | Sequence[Condition] | Sequence[Sequence[Condition]] | None = None,
+    filters: Filters = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Open Parquet data by its footers. The rows are read when they are needed.
@@ -115,3 +116,65 @@ def read_parquet(
     >>> daskkm.KMeans(6).fit(trips)
     """
     return Dataset(open_parquet(path, columns, filters=filters, storage_options=storage_options))
+
+
+def read_csv(
+    path: Paths,
+    columns: str | Sequence[str] | None = None,
+    *,
+    filters: Filters = None,
+    storage_options: Mapping[str, Any] | None = None,
+    separator: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    encoding: str = "utf-8",
+    date_format: str | None = None,
+    types: Mapping[str, Literal["number", "text"]] | None = None,
+) -> Dataset:
+    """Parse CSV or TSV files, once, into a copy on scratch disk that lasts as long as the dataset does.
+
+    The dialect and the types are found in each file. The arguments from `separator` on overrule that.
+
+    Parameters
+    ----------
+    path : path or list of paths
+        A file, folder, glob or URL, as for `read_parquet`. Files may be compressed: .gz, .bz2, .zst, .lz4,
+        .xz or .zip.
+    columns : list of str, "all" or None
+        The features: names of columns, or "all" for every numeric one. They may be left out where the
+        choice is obvious.
+    filters : str, list of tuples, list of such lists, or None
+        The rows to use, as for `read_parquet`.
+    storage_options : dict or None
+        Passed to fsspec, such as the credentials for an object store.
+    separator : str or None
+        The character between cells.
+    decimal : ".", "," or None
+        The decimal mark. A comma is found only in files that are separated by semicolons.
+    header : bool or None
+        Whether the first row names the columns. Without one they are column0, column1 and so on.
+    skip_rows : int or None
+        The lines above the header.
+    encoding : str
+        Any that Python knows, such as "cp1252" or "utf-16".
+    date_format : str or None
+        For dates whose order is not clear, such as "%d/%m/%Y" or "%m/%d/%y %H:%M".
+    types : dict or None
+        "number" or "text" for some columns, such as `{"hour": "number"}` where hours are written 08.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> trips = daskkm.read_csv("trips-*.csv.gz", ["distance_km", "fare"], filters="fare > 0")
+    >>> model = daskkm.KMeans(6).fit(trips)
+    >>> model.write_labels(trips, "labels/", keep=["trip_id"])
+    """
+    from daskkm.io.csv.dialect import Options
+    from daskkm.io.csv.source import open_csv
+
+    options = Options(separator, decimal, header, skip_rows, encoding, date_format, dict(types or {}))
+    return Dataset(open_csv(list_paths(path, storage_options), columns, filters, options))

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 
 def read(data: list[str], where: list[str] | None, columns: list[str] | None = None) -> "Source":
-    from daskkm.io.parquet.source import open_parquet
     from daskkm.io.parquet.where import parse_where
+    from daskkm.io.paths import open_paths
 
     selection = None if not columns else "all" if columns == ["all"] else names(columns)
     conditions = list(filter(None, where or []))
-    return open_parquet(data, selection, filters=parse_where(*conditions) if conditions else None)
+    return open_paths(data, selection, filters=parse_where(*conditions) if conditions else None)
 
 
 def check_apart(**outputs: str | Path | None) -> None:

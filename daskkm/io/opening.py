@@ -25,7 +25,7 @@ def open_source(
     keep: Sequence[str] = (),
     flat: bool = False,
 ) -> Source:
-    """The source of `X`: a Dataset, Parquet paths, a Dask collection, a frame, a series, a table or an array.
+    """The source of `X`: a Dataset, paths, a Dask collection, a frame, a series, a table or an array.
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
     `features` are a model's feature names, by which input with named columns is matched.
@@ -50,9 +50,9 @@ def _convert(X: Any, request: Request, flat: bool = False) -> Source:
     if hasattr(type(X), "__daskkm_source__"):
         return _convert(X.__daskkm_source__, request)
     if _is_path(X) or (isinstance(X, list | tuple) and X and all(map(_is_path, X))):
-        from daskkm.io.parquet.source import open_parquet
+        from daskkm.io.paths import open_paths
 
-        return open_parquet(X).select(request)
+        return open_paths(X).select(request)
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(X).__mro__}
     if ("xarray", "DataArray") in kinds:
         return _convert(X.variable if X.chunks is None else X.data, request)

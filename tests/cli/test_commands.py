@@ -126,7 +126,7 @@ def test_hostile_names_stay_text(cli, monkeypatch):
     ("command", "message"),
     [
         ("fit rows.parquet -k 3", "--columns a,b"),
-        ("fit rows.csv -k 3", "CSV"),
+        ("fit rows.csv -k 3 --columns c", "no column"),
         ("fit absent.parquet -k 3", "absent.parquet"),
         ("fit rows.parquet -k 3 --columns A", "Did you mean 'a'"),
         (f"{FIT} -k 0", "1 or more"),

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 from fsspec.utils import glob_translate
 
+from daskkm.io.files.formats import has_csv_suffix, has_parquet_suffix
 from daskkm.io.files.storage import File, Storage
 from daskkm.io.files.tables import refuse_tables, refuse_wildcard
 from daskkm.io.files.urls import without_query
@@ -45,18 +46,26 @@ class Listing:
         return path.split("/")
 
 
-def has_parquet_suffix(path: str) -> bool:
-    return without_query(path).lower().endswith((".parquet", ".parq", ".pq"))
+class Listed(os.PathLike[str]):
+    """Paths that have been listed already. It goes wherever paths do, and spares a second listing."""
+
+    def __init__(self, listings: list[Listing]) -> None:
+        self.listings = listings
+
+    def __fspath__(self) -> str:
+        return self.listings[0].storage.path
 
 
 def list_paths(paths: Paths, options: Mapping[str, Any] | None) -> list[Listing]:
+    if isinstance(paths, Listed):
+        return paths.listings
     if isinstance(paths, str | os.PathLike):
         named = [os.fspath(paths)]
     else:  # A shell's wildcard brings the markers along.
         named = [os.fspath(path) for path in paths]
-        named = [p for p in named if has_parquet_suffix(p) or "://" in p or not _is_hidden(p)]
+        named = [p for p in named if _has_data_suffix(p) or "://" in p or not _is_hidden(p)]
     if not named or not all(named):
-        raise ValueError("No path was given. Name a Parquet file, a folder or a glob.")
+        raise ValueError("No path was given. Name a file, a folder or a glob.")
     listings = [_list(Storage(path, options)) for path in named]
     if len(local := [listing for listing in listings if not listing.storage.remote]) > 1:
         refuse_wildcard(local[0].storage, {file.path for listing in local for file in listing.files})
@@ -160,7 +169,7 @@ def _named_apart(listings: list[Listing]) -> list[Listing]:
     def marked(file: File) -> File:
         bare = without_query(file.path)
         return replace(
-            file, named_by_query=bare != file.path and (uses[bare] > 1 or not has_parquet_suffix(bare))
+            file, named_by_query=bare != file.path and (uses[bare] > 1 or not _has_data_suffix(bare))
         )
 
     return [
@@ -179,6 +188,10 @@ def _literal_root(storage: Storage) -> str:
 def _resolved(storage: Storage, path: str, info: Any) -> Any:
     """A listing describes a link itself, but it is the target that is read."""
     return storage.fs.info(path) if info and (info.get("islink") or info["type"] == "link") else info
+
+
+def _has_data_suffix(path: str) -> bool:
+    return has_parquet_suffix(path) or has_csv_suffix(path)
 
 
 def _is_hidden(path: str) -> bool:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from daskkm.io.chunks import MapEach, map_in_turn
 from daskkm.io.columns import arrow, features, structs
 from daskkm.io.columns.layout import common_type
+from daskkm.io.files.formats import has_parquet_suffix
 from daskkm.io.files.hive import hive_keys
-from daskkm.io.files.listing import Paths, has_parquet_suffix, list_paths
+from daskkm.io.files.listing import Paths, list_paths
 from daskkm.io.parquet.filters import Filter
 from daskkm.io.parquet.footers import Columns, Footer, read_footer
 from daskkm.io.parquet.scanning import SCAN_ROWS, FileReader, RowGroup
@@ -175,7 +176,7 @@ class Catalog:
             return [footer for footer in chosen if not footer.is_model] or chosen  # saved beside its data
         self.require_rows(not (footers or skipped))
         others = features.listing((file.name for file in files), limit=3)
-        found = f" Empty, or in another format: {others}. Convert the data to Parquet first." if files else ""
+        found = f" Empty, or in another format: {others}. For CSV, use daskkm.read_csv." if files else ""
         raise ValueError(f"There is no Parquet data in {self.name}.{found}")
 
     def _check_filter(self) -> None:

@@ -82,7 +82,7 @@ def read_footer(
         except pa.ArrowInvalid:
             starts_as_parquet = stream.read_at(4, 0) == b"PAR1"
         else:
-            schema, encrypted = parquet.schema_arrow, _encrypted(parquet, stream, file.size)
+            schema, encrypted = parquet.schema_arrow, _encrypted(parquet, stream)
             signature = schema.remove_metadata().serialize().to_pybytes()
             columns = schemas.get(signature) or schemas.setdefault(signature, Columns.of(schema))
     if parquet is not None:
@@ -94,8 +94,8 @@ def read_footer(
         raise OSError(f"{file.name} is truncated or damaged: it has no valid footer. Write or copy it again.")
     if required:
         raise ValueError(
-            f"{file.name} is not a Parquet file. If it is CSV, convert it first: "
-            "pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), 'data.parquet')"
+            f"{file.name} is not a Parquet file. If it is CSV, open it with daskkm.read_csv or name it .csv. "
+            "Else convert it first."
         )
     return None
 
@@ -193,10 +193,10 @@ def _int96_times(parquet: pq.ParquetFile, columns: Columns, notes: Mapping[bytes
     return tuple(leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96" and leaf.path in times)
 
 
-def _encrypted(parquet: pq.ParquetFile, stream: pa.NativeFile, size: int) -> set[int]:
+def _encrypted(parquet: pq.ParquetFile, stream: pa.NativeFile) -> set[int]:
     """The leaves that are encrypted. Only a file whose footer ends in a signature has any."""
     metadata = parquet.metadata
-    is_signed = int.from_bytes(stream.read_at(4, size - 8), "little") > metadata.serialized_size
+    is_signed = int.from_bytes(stream.read_at(4, stream.size() - 8), "little") > metadata.serialized_size
     if not (is_signed and metadata.num_row_groups):
         return set()
     column_chunks = ColumnChunks(metadata)

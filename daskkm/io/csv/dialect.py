@@ -1,0 +1,186 @@
+"""DuckDB finds a file's dialect and types, and splits its rows. Guesses that would lose rows are refused."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from daskkm.io.csv.cells import NULL_MARKS
+from daskkm.io.csv.text import numbered_rows
+
+_MOST_TITLE_LINES = 20
+_SAMPLE_ROWS = 2048  # Later rows correct the types, so a larger sample would only cost time.
+_BATCH_BYTES = 2**21
+# Left to guess these from a sample, DuckDB keeps later quotes in cells, and drops rows that start with #.
+_FIXED: dict[str, Any] = {"quote": '"', "comment": "", "compression": "none", "hive_partitioning": False}
+_BUFFERS = {"buffer_size": 2**21, "max_line_size": 2**21}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says of the files. See `daskkm.read_csv`."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str = "utf-8"
+    date_format: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.separator is not None and len(self.separator) != 1:
+            raise ValueError(f"separator must be one character; got {self.separator!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}.")
+        if wrong := [kind for kind in self.types.values() if kind not in ("number", "text")]:
+            raise ValueError(f"types gives each column 'number' or 'text'; got {wrong[0]!r}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"There is no encoding named {self.encoding!r}.") from None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    escape: str
+    decimal: str
+    skip_rows: int
+    header: bool
+    types: dict[str, str]  # as DuckDB names them, by column
+    date_format: str | None
+    time_format: str | None
+
+    def rows(self, path: str) -> Iterator[tuple[int, list[str]]]:
+        """The rows that DuckDB gives, each with its line."""
+        rows = islice(numbered_rows(path, self.separator), self.skip_rows + self.header, None)
+        return (row for row in rows if row[1] or len(self.types) == 1)
+
+
+class Parser:
+    """An in-memory DuckDB that loads no extension. Paths and names reach it only as parameters."""
+
+    def __init__(self, n_threads: int) -> None:
+        closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
+        config: dict[str, Any] = {"threads": n_threads, "temp_directory": "", **dict.fromkeys(closed, False)}
+        self._database = duckdb.connect(config=config)
+
+    def sniff(self, path: str, name: str, options: Options) -> Dialect:
+        with _errors(path, name):
+            found = self._sniff(path, options)
+            if options.separator is None and not _is_plain_table(found):
+                # Decimal commas outnumber the separators, and a ragged row hides the true one.
+                for separator in ";\t,":
+                    with suppress(duckdb.InvalidInputException):
+                        other = self._sniff(path, replace(options, separator=separator))
+                        if len(other.types) > 1 and (other.header or not other.skip_rows):
+                            found = other
+                            break
+            if options.decimal is None and found.separator == ";":
+                other = self._sniff(path, replace(options, separator=";", decimal=","))
+                found = max(found, other, key=lambda one: list(one.types.values()).count("DOUBLE"))
+        _check(found, path, name, options)
+        return found
+
+    def split(self, path: str, name: str, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+        """The cells as text, in order. DuckDB's own casts would round 1.5 in a column of integers."""
+        arguments = _FIXED | _BUFFERS
+        arguments |= {"delim": dialect.separator, "escape": dialect.escape, "auto_detect": False}
+        arguments |= {"skip": dialect.skip_rows, "header": dialect.header}
+        arguments |= {"columns": {f"c{i}": "VARCHAR" for i in range(len(dialect.types))}}
+        widest = max((len("".join(cells)) for _, cells in islice(dialect.rows(path), 64)), default=0)
+        with _errors(path, name), self._database.cursor() as cursor:
+            result = _call(cursor, "read_csv", path, arguments)
+            yield from result.to_arrow_reader(max(1, _BATCH_BYTES // (widest + 4 * len(dialect.types))))
+
+    def _sniff(self, path: str, options: Options) -> Dialect:
+        given = {"delim": options.separator, "header": options.header, "skip": options.skip_rows}
+        given |= {"decimal_separator": options.decimal}
+        arguments = _FIXED | _BUFFERS | {"nullstr": ["", *NULL_MARKS], "sample_size": _SAMPLE_ROWS}
+        arguments |= {key: value for key, value in given.items() if value is not None}
+        with self._database.cursor() as cursor:
+            result = _call(cursor, "sniff_csv", path, arguments)
+            found = dict(zip(result.columns, result.fetchall()[0], strict=True))
+        return Dialect(
+            found["Delimiter"],
+            "\\" if found["Escape"] == "\\" else '"',
+            options.decimal or ".",
+            found["SkipRows"],
+            found["HasHeader"],
+            {column["name"]: column["type"] for column in found["Columns"]},
+            found["DateFormat"],
+            found["TimestampFormat"],
+        )
+
+
+def _call(cursor: duckdb.DuckDBPyConnection, function: str, path: str, arguments: Mapping[str, Any]) -> Any:
+    named = ", ".join(f"{key} = ${key}" for key in arguments)
+    return cursor.sql(f"FROM {function}($path, {named})", params={"path": glob.escape(path), **arguments})
+
+
+def _is_plain_table(found: Dialect) -> bool:
+    return found.header and len(found.types) > 1 and not re.search("[;\t]", "".join(found.types))
+
+
+def _check(found: Dialect, path: str, name: str, options: Options) -> None:
+    first_name, width = next(iter(found.types)), len(found.types)
+    joined = width == 1 and options.separator is None and re.search("[,;\t]", first_name)
+    is_title = found.header and found.skip_rows <= _MOST_TITLE_LINES
+    if joined or (options.skip_rows is None and found.skip_rows and not is_title):
+        _refuse_ragged(path, name, joined[0] if joined else found.separator, options.skip_rows or 0)
+    line, cells = next(islice(numbered_rows(path, found.separator), found.skip_rows, None), (1, []))
+    filled = [cell for cell in cells if cell.strip()]
+    if options.skip_rows is None and found.header and width > 1 and cells and filled in ([], cells[:1]):
+        raise ValueError(
+            f"Line {line} of {name} looks like a title or an empty row, not a header. "
+            "Remove what is above the header, or pass daskkm.read_csv(path, skip_rows=...)."
+        )
+    numbers = [int(cell) for cell in filled if cell.isdecimal()]
+    counts_up = numbers and numbers == list(range(numbers[0], numbers[0] + len(filled)))
+    if options.header is None and not found.header and counts_up and (width > 1 or numbers == [0]):
+        raise ValueError(
+            f"Line {line} of {name} counts up from {numbers[0]}, so it may be a header or a row. "
+            "Give the columns names, or pass daskkm.read_csv(path, header=True) or header=False."
+        )
+
+
+def _refuse_ragged(path: str, name: str, separator: str, skip_rows: int) -> None:
+    rows = (row for row in islice(numbered_rows(path, separator), skip_rows, None) if row[1])
+    first_line, first = next(rows, (1, []))
+    for line, cells in rows:
+        if len(cells) != len(first):
+            raise ValueError(
+                f"Line {line} of {name} has {len(cells)} cell(s), but line {first_line} has {len(first)}. "
+                "Mend or remove it. To pass over a title, use daskkm.read_csv(path, skip_rows=...)."
+            )
+
+
+@contextmanager
+def _errors(path: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        text = str(error).replace(path, name)
+        with open(path, "rb") as file:
+            head = file.read(_BATCH_BYTES)
+        if "Invalid unicode" in text or "\ufffd" in head.decode(errors="replace")[:-1]:
+            raise ValueError(
+                f"{name} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in "
+                "daskkm.read_csv(path, encoding='cp1252') or 'utf-16'."
+            ) from None
+        if 0 < head.count(b"\r\n") < head.count(b"\n") and "sniffing" in text:
+            raise ValueError(f"{name} mixes Windows and Unix line ends. Save it with one kind.") from None
+        if "sniffing" in text:
+            _refuse_ragged(path, name, ",", 0)
+        cause = " ".join(re.split("Possible |The search space|\n\n", text)[0].split())
+        raise ValueError(f"Cannot read {name} as CSV: {cause[:500]}") from None

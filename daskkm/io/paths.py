@@ -1,0 +1,41 @@
+"""From paths to a source, in whichever format lies there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from daskkm.io.files.formats import has_csv_suffix
+from daskkm.io.files.listing import Listed, Listing, Paths, list_paths
+from daskkm.io.parquet.filters import Filter
+from daskkm.io.parquet.footers import read_footer
+from daskkm.io.parquet.source import open_parquet
+from daskkm.io.source import Source
+
+
+def open_paths(path: Paths, columns: str | Sequence[str] | None = None, *, filters: Any = None) -> Source:
+    """See `daskkm.read_parquet` for the arguments."""
+    listings = list_paths(path, None)
+    if _hold_csv(listings):
+        from daskkm.io.csv.source import open_csv
+
+        return open_csv(listings, columns, filters)
+    return open_parquet(Listed(listings), columns, filters=filters)
+
+
+def as_parquet(path: Paths) -> Listed:
+    """The files themselves, or the copies of CSV files."""
+    listings = list_paths(path, None)
+    if _hold_csv(listings):
+        from daskkm.io.csv.source import parse_listings
+
+        return parse_listings(listings)
+    return Listed(listings)
+
+
+def _hold_csv(listings: Sequence[Listing]) -> bool:
+    """Where there is Parquet data too, a CSV file is taken for a note beside it."""
+    files = [(file, file.path == listing.storage.path) for listing in listings for file in listing.files]
+    others = [file for file, named in files if not has_csv_suffix(file.path, named)]
+    footers = (read_footer(file, {}, Filter(), {}, required=False) for file in others)
+    return len(others) < len(files) and not any(footer and not footer.is_model for footer in footers)

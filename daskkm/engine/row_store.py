@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 import tempfile
 import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
-import dask
 import numpy as np
 
 from daskkm.io.chunks import ArrayChunk, Block, Chunk
+from daskkm.io.files.scratch import scratch_folder
 
 _PART_BYTES = 2**23
 
@@ -76,13 +75,6 @@ class StoredChunk(Chunk):
             first, end = self._firsts[at], min(stop, self._firsts[at + 1])
             yield from self._parts[at].blocks(start - first, end - first, block_rows)
             start = end
-
-
-def scratch_folder() -> str:
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return str(distributed.get_worker().local_directory)
-    return str(dask.config.get("temporary_directory", None) or tempfile.gettempdir())
 
 
 class _Scratch:

@@ -31,6 +31,7 @@ class Source(ABC):
 
     named = True  # whether the feature names come from the data
     in_memory = False  # whether only the driver can read the rows
+    grid_shape: tuple[int, ...] | None = None  # of the per-row results, if the rows are an image's pixels
 
     def __init__(self, data: Any, request: Request) -> None:
         self.data = data

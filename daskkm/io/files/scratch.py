@@ -13,7 +13,6 @@ from typing import Any
 
 import dask
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 _GROUP_BYTES = 2**23
 _PAGE_BYTES = 2**16  # A reader holds a page of each column.
@@ -45,6 +44,8 @@ class ScratchFile:
 
     def write_rows(self, batches: Iterable[pa.RecordBatch]) -> tuple[int, ...]:
         """Gives the length of each row group. There must be a batch, if only an empty one."""
+        import pyarrow.parquet as pq  # Every fit imports this module, for its folder.
+
         batches, lengths = iter(batches), []
         first = next(batches)
         options: dict[str, Any] = {"compression": "none", "use_dictionary": False, "write_statistics": False}

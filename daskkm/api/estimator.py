@@ -19,13 +19,13 @@ from daskkm.apply.labels import write_labels
 from daskkm.apply.predict import inertia, predict, transform
 from daskkm.apply.preview import preview, preview_with_exemplars
 from daskkm.io.files.atomic import PathLike
-from daskkm.io.opening import open_source
 from daskkm.io.source import Source
 from daskkm.model.file import load_model, save_model
 from daskkm.model.fitted import Model
 from daskkm.model.settings import DEFAULT_TOL, Settings
 from daskkm.model.space import Metric
 from daskkm.solvers.fit import fit
+from daskkm.solvers.learning import open_features
 from daskkm.views import html, sheets, tables
 from daskkm.views.progress import Watcher, watching
 
@@ -47,10 +47,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ----------
     n_clusters : int
         The number of clusters, k.
+    features : dict, list of str or None
+        The columns to cluster, each with a kind or a list of kinds, as in `{"fare": "log", "pickup":
+        ["hour", "weekday"]}`. "number" is the value itself, or a time in seconds. "log" is
+        sign(x) × log(1 + |x|). "category" is 0 or 1 for each of the 256 commonest values, and for all
+        others together. "hour", "weekday" and "month" are points on a circle. Without a kind, text is a
+        category. The model keeps what it learns, so later input is raw too.
+    feature_weights : dict or None
+        What each named column's differences are multiplied by, after scaling.
     init : "auto", "k-means++", "random", "diagonal", array or callable
         "auto" seeds and improves the centres on samples; for one feature it finds the optimum. The others
-        are plain starts for Lloyd's algorithm; an array is in original units, and a callable is
-        `f(rows, k, random_state)`.
+        are plain starts for Lloyd's algorithm; an array is like `cluster_centers_`, a frame may hold raw
+        rows, and a callable is `f(rows, k, random_state)`.
     n_init : int or "auto"
         Restarts; the lowest inertia wins. "auto" is one.
     max_iter : int
@@ -60,10 +68,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         label changes. The effort of init="auto" follows it, so a larger value is faster throughout.
     metric : "euclidean", "cosine" or callable
         A callable is `f(rows, centers)` and returns a distance matrix. Centres stay means.
-    scale : None or "standard"
-        "standard" clusters z-scores. Centres are still reported in original units.
-    missing : "error" or "drop"
+    scale : None, "standard" or "robust"
+        "standard" clusters z-scores, and "robust" uses the median and the interquartile range. Centres are
+        still reported in original units. Categories and points on a circle are never scaled.
+    missing : "error", "drop" or "impute"
         What to do with rows that hold a null, NaN or infinite feature. Dropped rows are labelled −1.
+        "impute" fills in the fitted median. For a category, null is a value like any other.
     outliers : "keep" or "exclude"
         "exclude" fits without rows beyond p1 or p99 ± 3 × (p99 − p1) in a column. They still get labels.
     memory_limit : int, str or None
@@ -79,8 +89,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     Attributes
     ----------
-    cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        Float64, in original units. It is read-only.
+    cluster_centers_ : ndarray of shape (n_clusters, n_encoded)
+        Float64, in the encoded columns before scaling, which for plain numbers are the original ones. It is
+        read-only. `summary` gives the centres decoded.
+    encoded_names_ : ndarray of str
+        The columns of `cluster_centers_`, such as "log(fare)" and "payment=card".
     breaks_ : ndarray
         Only for one feature: the borders between the clusters, ascending, in original units. Each lies
         midway between two centres. An empty cluster adds none.
@@ -100,12 +113,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         How many times the rows were read from their source or from disk.
     n_missing_, n_outliers_ : int
         Rows that were left out.
+    n_imputed_ : int
+        Rows in which a median was filled in.
     seed_ : int
         The seed that was used.
     feature_names_in_ : ndarray of str
-        Only if the input had named columns.
+        The input's columns, if it had names. A vector v gives "v[0]", "v[1]" and so on.
     n_features_in_ : int
-        The numbers in a row.
+        The values in a row of the input.
 
     Examples
     --------
@@ -122,6 +137,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
+        features: types.Features = None,
+        feature_weights: types.FeatureWeights = None,
         init: types.Init = "auto",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
@@ -137,6 +154,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         random_state: types.RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
+        self.features = features
+        self.feature_weights = feature_weights
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -168,7 +187,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         KMeans
             This estimator, fitted.
         """
-        settings, source = self._settings(), open_source(X, weight=sample_weight)
+        settings = self._settings()
+        source = open_features(X, settings, sample_weight)
         with self._watching() as observer:
             model, labels = fit(source, settings, observer)
         return self._adopt(model, source, labels)
@@ -281,7 +301,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Returns
         -------
         pyarrow.Table
-            Each cluster's size, share, spread, centre and traits. The metadata tells of rows left out.
+            Each cluster's size, share, spread, centre and traits, in the input's columns and units. The
+            metadata tells of rows left out.
         """
         return tables.summary_table(self._model)
 
@@ -386,7 +407,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def breaks_(self) -> np.ndarray:
         """For one feature: the borders between the clusters, ascending."""
         if (breaks := self._model.breaks) is None:
-            has = f"{self.n_features_in_} features" if self.n_features_in_ > 1 else "a function as its metric"
+            n_encoded = len(self.encoded_names_)
+            has = f"{n_encoded} features" if n_encoded > 1 else "a function as its metric"
             raise AttributeError(
                 f"breaks_ needs a model of one feature and a built-in metric, but this one has {has}."
             )
@@ -425,6 +447,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
 
     def _adopt(self, model: Model, source: Source | None = None, labels: np.ndarray | None = None) -> Self:
+        if source is not None and source.schema.unlearned:
+            source = model.match(source)
         if source is not None and source.in_memory:  # Label now: the caller may change the rows later.
             labels = predict(model, source, self.memory_limit) if labels is None else labels
             source = None
@@ -438,10 +462,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.n_missing_ = model.n_missing
         self.n_outliers_ = model.n_outliers
         self.seed_ = model.seed
-        self._n_features_out, self.n_features_in_ = model.centers.shape
+        self.n_imputed_ = model.n_imputed
+        self.encoded_names_ = np.array(model.feature_names, object)
+        self._n_features_out, self.n_features_in_ = len(model.centers), len(names := model.schema.input_names)
         self.__dict__.pop("feature_names_in_", None)
         if model.named:
-            self.feature_names_in_ = np.array(model.feature_names, object)
+            self.feature_names_in_ = np.array(names, object)
         return self
 
     @property
@@ -463,7 +489,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "drop"
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from daskkm.api.estimator import KMeans
-from daskkm.io.opening import open_source
 from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL
 from daskkm.solvers.choosing_k.choice import Choice, Criterion, choose_k
+from daskkm.solvers.learning import open_features
 from daskkm.views import html, sheets, terminal
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ def select_k(
     *,
     criterion: Criterion = DEFAULT_CRITERION,
     sample_weight: types.Weights = None,
+    features: types.Features = None,
+    feature_weights: types.FeatureWeights = None,
     max_iter: int = 300,
     tol: float = DEFAULT_TOL,
     metric: types.MetricChoice = "euclidean",
@@ -110,6 +112,8 @@ def select_k(
         smallest k among equals.
     sample_weight : str, float, array or None
         As for `KMeans.fit`.
+    features, feature_weights
+        As for `KMeans`.
     max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, callback, progress
         As for `KMeans`.
     random_state : int, NumPy generator or None
@@ -127,9 +131,10 @@ def select_k(
     estimator = KMeans(
         max_iter=max_iter, tol=tol, metric=metric, scale=scale, missing=missing, outliers=outliers,
         memory_limit=memory_limit, checkpoint=checkpoint, callback=callback, progress=progress,
-        random_state=random_state,
+        random_state=random_state, features=features, feature_weights=feature_weights,
     )  # fmt: skip
-    source = open_source(X, weight=sample_weight)
+    settings = estimator._settings()
+    source = open_features(X, settings, sample_weight, flat=True)
     with estimator._watching() as observer:
-        choice = choose_k(source, ks, criterion, estimator._settings(), observer)
+        choice = choose_k(source, ks, criterion, settings, observer)
     return Selection(choice, estimator.set_params(n_clusters=choice.best_k)._adopt(choice.model, source))

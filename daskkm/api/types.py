@@ -1,6 +1,6 @@
 """The types of public arguments and results. It names optional libraries, so it is for type checkers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import dask.array as da
@@ -16,18 +16,21 @@ from daskkm.backends.numpy import Metric
 from daskkm.io.files.listing import Paths
 from daskkm.solvers.events import Event
 
-Data: TypeAlias = (
-    Dataset | Paths | da.Array | dd.DataFrame | pd.DataFrame | pl.DataFrame | pa.Table | ArrayLike
-)
+Frame: TypeAlias = dd.DataFrame | pd.DataFrame | pl.DataFrame | pa.Table
+Series: TypeAlias = dd.Series | pd.Series | pl.Series | pa.Array | pa.ChunkedArray
+Data: TypeAlias = Dataset | Paths | Frame | Series | da.Array | ArrayLike
 Weights: TypeAlias = str | float | da.Array | dd.Series | ArrayLike | None
 Labels: TypeAlias = np.ndarray | da.Array | dd.Series
 Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame
 
 StartFunction: TypeAlias = Callable[[np.ndarray, int, np.random.RandomState], ArrayLike]
-Init: TypeAlias = Literal["auto", "k-means++", "random", "diagonal"] | ArrayLike | StartFunction
+Init: TypeAlias = Literal["auto", "k-means++", "random", "diagonal"] | ArrayLike | Frame | StartFunction
 MetricChoice: TypeAlias = Literal["euclidean", "cosine"] | Metric
-Scale: TypeAlias = Literal["standard"] | None
-Missing: TypeAlias = Literal["error", "drop"]
+FeatureKind: TypeAlias = Literal["number", "log", "category", "hour", "weekday", "month"]
+Features: TypeAlias = Mapping[str, FeatureKind | Sequence[FeatureKind] | None] | Sequence[str] | None
+FeatureWeights: TypeAlias = Mapping[str, float] | None
+Scale: TypeAlias = Literal["standard", "robust"] | None
+Missing: TypeAlias = Literal["error", "drop", "impute"]
 Outliers: TypeAlias = Literal["keep", "exclude"]
 Callback: TypeAlias = Callable[[Event], object]
 Progress: TypeAlias = bool | Literal["auto"]

@@ -13,7 +13,7 @@ from daskkm.engine.needs import pass_needs
 from daskkm.engine.one_pass import one_pass
 from daskkm.engine.shards import Shard
 from daskkm.io.columns import arrow
-from daskkm.io.source import Source
+from daskkm.io.source import Request, Source
 from daskkm.model.fitted import Model
 from daskkm.model.settings import check_count
 
@@ -35,6 +35,9 @@ class Exemplars(NamedTuple):
 def find_exemplars(model: Model, source: Source, n: int, memory_limit: MemoryLimit = None) -> Exemplars:
     """Up to `n` rows for each cluster. Rows that a fit would leave out are passed over."""
     check_count("n", n)
+    if encoded := [feature.column for feature in model.schema.features if not feature.is_plain]:
+        # An encoding loses too much to be shown in place of a row's own values.
+        source = source.select(Request(keep=tuple(dict.fromkeys([*source.request.keep, *encoded]))))
     k = len(model.centers)
     shortlist_bytes = min(k * n, source.n_rows or k * n) * (source.n_features * source.dtype.itemsize + 64)
     needs_of = partial(pass_needs, source, k, _RESULT_BYTES, _COPIES * shortlist_bytes)

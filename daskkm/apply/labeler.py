@@ -2,12 +2,15 @@
 
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from daskkm.backends.exact.sums import add_costs
 from daskkm.backends.interface import Packed
 from daskkm.model.fitted import Model
+
+_MOST_KEPT_VALUES = 2**16  # of a model's centres
 
 
 class Labelled(NamedTuple):
@@ -49,6 +52,15 @@ class Labeler:
         """Count each row in its cluster's exact totals, and add its weighted squared distance."""
         points = self._space.admit(self._space.onto_fence(rows), weights).points
         add_costs(totals, *self._space.backend.nearest(points, self._packed), points.weights)
+
+
+_labelers: WeakKeyDictionary[Model, Labeler] = WeakKeyDictionary()
+
+
+def labeler_of(model: Model) -> Labeler:
+    """A small model keeps its own, since packing the centres would take much of a call with few rows."""
+    is_small = model.centers.size <= _MOST_KEPT_VALUES
+    return _labelers.setdefault(model, Labeler(model)) if is_small else Labeler(model)
 
 
 def _spread(values: np.ndarray, usable: np.ndarray | None, fill: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typer import Option
 
 from daskkm.cli import options
 from daskkm.cli.jobs import check_apart, job, read, say_written
-from daskkm.cli.options import names, parse_ks
+from daskkm.cli.options import names, parse_feature_weights, parse_features, parse_ks
 from daskkm.io.files.urls import redact
 from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
@@ -20,6 +20,8 @@ def fit(
         Path | None, Option("-o", "--output", metavar="FILE", help="Save the model here.")
     ] = None,
     columns: options.Columns = None,
+    features: options.Features = None,
+    feature_weights: options.FeatureWeights = None,
     where: options.Where = None,
     weight: options.Weight = None,
     init: Annotated[str, Option(metavar="auto|k-means++|random|diagonal", help="How to start.")] = "auto",
@@ -41,19 +43,21 @@ def fit(
     scheduler: options.Scheduler = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Find k clusters in Parquet data."""
+    """Find k clusters in the data."""
     settings = Settings(
         n_clusters, init, "auto" if n_init is None else n_init, max_iter, tol,
         metric, scale, missing, outliers, memory_limit, checkpoint, seed,
+        parse_features(features), parse_feature_weights(feature_weights),
     )  # fmt: skip
     from daskkm.apply.labels import check_destination, write_labels
     from daskkm.io.opening import open_source
     from daskkm.model.file import check_model_path, save_model
     from daskkm.solvers import fit as solver
+    from daskkm.solvers.learning import open_features
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, labels=labels, checkpoint=checkpoint)
-    source = open_source(read(data, where, columns), weight=weight)
+    source = open_features(read(data, where, columns), settings, weight)
     if output:
         check_model_path(output)
     if labels:
@@ -94,7 +98,7 @@ def predict(
     scheduler: options.Scheduler = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Label Parquet data with a saved model."""
+    """Label data with a saved model."""
     from daskkm.apply.labels import check_destination, write_labels
     from daskkm.model.file import load_model
     from daskkm.views import json_output
@@ -126,6 +130,8 @@ def select_k(
         str, Option(help="calinski_harabasz, silhouette or davies_bouldin.")
     ] = DEFAULT_CRITERION,
     columns: options.Columns = None,
+    features: options.Features = None,
+    feature_weights: options.FeatureWeights = None,
     where: options.Where = None,
     weight: options.Weight = None,
     max_iter: options.MaxIter = 300,
@@ -144,15 +150,16 @@ def select_k(
 ) -> None:
     """Score a range of k, and pick the best."""
     settings = Settings(
-        2, "auto", "auto", max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, seed
-    )
-    from daskkm.io.opening import open_source
+        2, "auto", "auto", max_iter, tol, metric, scale, missing, outliers, memory_limit, checkpoint, seed,
+        parse_features(features), parse_feature_weights(feature_weights),
+    )  # fmt: skip
     from daskkm.model.file import check_model_path, save_model
     from daskkm.solvers.choosing_k.choice import choose_k
+    from daskkm.solvers.learning import open_features
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, checkpoint=checkpoint)
-    candidates, source = parse_ks(ks), open_source(read(data, where, columns), weight=weight)
+    candidates, source = parse_ks(ks), open_features(read(data, where, columns), settings, weight)
     if output:
         check_model_path(output)
     with job(workers, scheduler, cluster, tol) as watcher:

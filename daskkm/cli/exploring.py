@@ -17,7 +17,7 @@ def inspect(
     scheduler: options.Scheduler = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Show the rows, columns, types, nulls and ranges of Parquet data."""
+    """Show a table's rows, columns, types, nulls and ranges, and propose features."""
     from daskkm.apply import inspection
     from daskkm.views import json_output, sheets, terminal
 

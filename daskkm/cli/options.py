@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -26,6 +26,28 @@ def parse_ks(text: str) -> Iterable[int]:
         raise ValueError(f"-k takes a range such as 2:20, or a list such as 4,8,16; got {text!r}.") from None
 
 
+def parse_features(texts: list[str] | None) -> dict[str, Any] | None:
+    """Each is a column's name, alone or with its kinds after the last "="."""
+    features: dict[str, list[str | None]] = {}
+    for text in texts or []:
+        column, equals, kinds = text.rpartition("=")
+        features.setdefault(column if equals else text, []).extend(names([kinds]) if equals else [None])
+    return {column: kinds[0] if len(kinds) == 1 else kinds for column, kinds in features.items()} or None
+
+
+def parse_feature_weights(texts: list[str] | None) -> dict[str, float] | None:
+    weights = {}
+    for text in texts or []:
+        column, _, weight = text.rpartition("=")
+        try:
+            weights[column] = float(weight)
+        except ValueError:
+            raise ValueError(
+                f"--feature-weight takes a column and a number, as in fare=2; got {text!r}."
+            ) from None
+    return weights or None
+
+
 def _checked_size(text: str | None) -> str | None:
     from dask.utils import parse_bytes
 
@@ -37,9 +59,21 @@ def _checked_size(text: str | None) -> str | None:
     raise BadParameter(f"give a size such as 500MB or 2GB; got {text!r}.")
 
 
-Data = Annotated[list[str], Argument(metavar="DATA...", help="Parquet files, folders, globs or URLs.")]
+Data = Annotated[list[str], Argument(metavar="DATA...", help="Parquet or CSV files, folders, globs or URLs.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `daskkm fit` wrote.")]
 Columns = Annotated[list[str] | None, Option(metavar="A,B", help='The features, or "all" numeric columns.')]
+Features = Annotated[
+    list[str] | None,
+    Option(
+        "--feature",
+        metavar="COLUMN=KIND",
+        help="A feature and its kinds: number, log, category, hour, weekday, month. Once for each column.",
+    ),
+]
+FeatureWeights = Annotated[
+    list[str] | None,
+    Option("--feature-weight", metavar="COLUMN=W", help="Multiply a column's differences. May be repeated."),
+]
 Where = Annotated[
     list[str] | None, Option(help='Only rows that pass, such as "fare > 0 and month in (1, 2)".')
 ]
@@ -47,10 +81,15 @@ Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column that ho
 Tol = Annotated[float, Option(help="Larger is faster and rougher; 0 runs until no label changes.")]
 MaxIter = Annotated[int, Option(help="Limit on the iterations over all rows.")]
 Metric = Annotated[str, Option(metavar="euclidean|cosine", help="How distance is measured.")]
-Scale = Annotated[str | None, Option(metavar="standard", help="Cluster z-scores.")]
-Missing = Annotated[str, Option(metavar="error|drop", help="Rows with a null, NaN or infinite feature.")]
+Scale = Annotated[
+    str | None, Option(metavar="standard|robust", help="Scale by mean and deviation, or by quartiles.")
+]
+Missing = Annotated[
+    str, Option(metavar="error|drop|impute", help="Rows with a null, NaN or infinite feature.")
+]
 MissingLater = Annotated[
-    str | None, Option("--missing", metavar="error|drop", help="Default: as when the model was fitted.")
+    str | None,
+    Option("--missing", metavar="error|drop|impute", help="Default: as when the model was fitted."),
 ]
 Outliers = Annotated[str, Option(metavar="keep|exclude", help="Rows far beyond a column's p1 or p99.")]
 MemoryLimit = Annotated[

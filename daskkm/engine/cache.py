@@ -115,7 +115,8 @@ def _fenced(batch: Batch, space: Space) -> Batch:
 
 def _admitted(place: Slice, block: Block, space: Space) -> Batch:
     points, usable, ranges = place.apply(space.admit, block.rows, block.weights)
-    borrowed = place.chunk.holds_rows and usable is None and not block.rows.flags.owndata
+    is_uncopied = np.may_share_memory(points.rows, block.rows)
+    borrowed = place.chunk.holds_rows and is_uncopied and not block.rows.flags.owndata
     batch = Batch(
         points, place.first_row, CONSECUTIVE if usable is None else np.flatnonzero(usable), ranges, borrowed
     )

@@ -10,7 +10,7 @@ from daskkm.io.chunks import KEPT_BYTES
 from daskkm.io.source import Source
 from daskkm.model.space import Space
 
-_LISTED_ROW_BYTES = 56  # a staged row's shortlist, weight and position
+_LISTED_ROW_BYTES = 64  # a staged row's shortlist, weight and position
 _CACHED_BLOCK_BYTES, _WIDE_BLOCK_ROWS, _WIDE_BLOCK_BYTES = 2**21, 2**13, 2**24
 _PACKED_BYTES = 24  # for each coordinate of a centre
 _BIN_BYTES, _OPTIMUM_BYTES = 64, 160  # for one feature: a bin, and the dynamic programme's part for it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -70,7 +70,8 @@ class DaskArraySource(Source):
 
 
 class DaskFrameSource(ColumnSource):
-    def __init__(self, data: Any, request: Request) -> None:
+    def __init__(self, data: Any, request: Request, sample: Any = None) -> None:
+        """`sample` is some first rows that were computed earlier, which may spare computing them again."""
         super().__init__(data, request)
         meta = Columnar(data._meta)
         self.named = meta.named
@@ -80,11 +81,14 @@ class DaskFrameSource(ColumnSource):
             data, self._weight = data.assign(**{_WEIGHT_COLUMN: self._weight}), _WEIGHT_COLUMN
             meta = Columnar(data._meta)
         others = [self._weight, *request.keep] if isinstance(self._weight, str) else request.keep
-        labels = meta.labels_of([*features, *others])
+        labels = meta.labels_of([*(feature.column for feature in features), *others])
         needs_values = any(_needs_values(meta.column(str(label))) for label in labels)
         self._frame = data[labels]
-        sample = Columnar(_first_rows(self._frame) if needs_values else self._frame._meta)
-        self.layout = sample.layout(request._replace(weight=self._weight))
+        if needs_values and (sample is None or not set(labels) <= set(sample.columns)):
+            sample = _first_rows(self._frame)
+        self._sample = sample
+        typed = Columnar(sample[labels] if needs_values else self._frame._meta)
+        self.layout = typed.layout(request._replace(weight=self._weight))
         self._lengths = None
         if not isinstance(self._weight, str | float | None):
             self._lengths = dask.compute(*map(dask.delayed(len), self._partitions()))
@@ -99,6 +103,9 @@ class DaskFrameSource(ColumnSource):
         return _chunk_graph(
             [partial(_frame_chunk, self.layout)] * len(parts), parts, self._weight, self._lengths
         )
+
+    def _reopened(self, request: Request) -> Self:
+        return type(self)(self.data, request, self._sample)
 
     def map_chunks(self, function: Callable[[Chunk], np.ndarray], empty: np.ndarray) -> Any:
         """Labels as a series, or distances as a frame with the names of `get_feature_names_out`.

@@ -15,6 +15,7 @@ from daskkm.io.chunks import BadRow, Block, Chunk
 from daskkm.io.columns import features as selection
 from daskkm.io.columns import series, structs
 from daskkm.io.columns.layout import Layout, plan_layout
+from daskkm.io.columns.schema import Feature, as_feature
 from daskkm.io.source import ColumnSource, Request
 
 _PROBE_ROWS = 1024
@@ -44,15 +45,16 @@ class Columnar:
         self.names = dict.fromkeys([*self.labels, *(level for level in levels if isinstance(level, str))])
         self._types: dict[str, pa.DataType] = {}
 
-    def features(self, request: Request) -> list[str]:
+    def features(self, request: Request) -> list[Feature]:
         if request.features is not None and self.named:
-            wanted = [str(feature).partition("[")[0] for feature in request.features]
+            wanted = [as_feature(feature).column for feature in request.features]
             return selection.model_columns(request.features, self._names_for(wanted))
         weight = request.weight if isinstance(request.weight, str) else None
         types = {name: self._type_of(name) for name in self.labels if name != weight}
         features = [name for name in structs.leaves(types) if name != weight]
         check_shape((len(self._frame) or 1, len(features)))
-        return features
+        # Categories are matched by their column's name, so without names there are only numbers.
+        return [Feature(name) if self.named else Feature(name, "number") for name in features]
 
     def labels_of(self, names: Iterable[str]) -> list[Any]:
         """The frame's own labels of the columns that hold these columns and fields. An index has none."""
@@ -84,13 +86,10 @@ class Columnar:
                 yield series.to_arrow(name, column[first : first + _PROBE_ROWS])
 
         weight = request.weight if isinstance(request.weight, str | float) else None
-        features, by_name = self.features(request), request.features is not None and self.named
-        if not by_name:
-            selection.refuse_ids({name: self._type_of(name) for name in features})
-        layout = plan_layout(features, weight, request.keep, types_of, batches_of)
-        if request.features is not None and by_name:
-            layout.check_matches(request.features)
-        return layout
+        features = self.features(request)
+        if request.features is None or not self.named:
+            selection.refuse_ids({feature.column: self._type_of(feature.column) for feature in features})
+        return plan_layout(features, weight, request.keep, types_of, batches_of)
 
     def _type_of(self, name: str) -> pa.DataType:
         if name not in self._types:

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 from daskkm.io.arrays import ArraySource, numeric_array
+from daskkm.io.columns.schema import Feature
 from daskkm.io.source import Request, Source
 
 # Classes are told by name, since their libraries are not dependencies.
@@ -21,14 +22,14 @@ def open_source(
     X: Any,
     *,
     weight: Any = None,
-    features: Sequence[str] | None = None,
+    features: Sequence[str | Feature] | None = None,
     keep: Sequence[str] = (),
     flat: bool = False,
 ) -> Source:
     """The source of `X`: a Dataset, paths, a Dask collection, a frame, a series, a table or an array.
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
-    `features` are a model's feature names, by which input with named columns is matched.
+    `features` are the columns to read and their encodings, for input that has named columns.
     `keep` names the columns that blocks carry along in `Block.kept`.
     `flat` reads a 1-D NumPy array or a flat list as one feature. It might as well be one row, so
     scikit-learn's protocol has it refused otherwise.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns.features import listing
+from daskkm.io.columns.schema import Feature, Schema
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +24,7 @@ class Request(NamedTuple):
     """What is wanted of a source besides its default features. See `open_source`."""
 
     weight: Any = None
-    features: Sequence[str] | None = None
+    features: Sequence[str | Feature] | None = None
     keep: Sequence[str] = ()
 
 
@@ -56,10 +58,20 @@ class Source(ABC):
     def chunks(self, map_each: MapEach = map_in_turn) -> ChunkGraph:
         """The rows in order. `map_each` runs any reading that it takes to find the chunks."""
 
+    @cached_property
+    def schema(self) -> Schema:
+        """How the rows are made from the source's columns."""
+        return Schema.of_numbers(self.feature_names)
+
     @property
     def columns(self) -> list[str]:
         """The source's columns that the features come from."""
         return self.feature_names
+
+    @property
+    def chosen_columns(self) -> list[str] | None:
+        """The columns that the user named when opening the source, if any."""
+        return None
 
     @property
     def n_features(self) -> int:
@@ -105,7 +117,10 @@ class Source(ABC):
             return self
         weight = self.request.weight if request.weight is None else request.weight
         features = self.request.features if request.features is None else request.features
-        return type(self)(self.data, Request(weight, features, request.keep or self.request.keep))
+        return self._reopened(Request(weight, features, request.keep or self.request.keep))
+
+    def _reopened(self, request: Request) -> Self:
+        return type(self)(self.data, request)
 
     def underlying(self) -> Source:
         """The source that a fit should read for these rows, if this one only wraps it."""
@@ -137,7 +152,11 @@ class ColumnSource(Source):
 
     @property
     def feature_names(self) -> list[str]:
-        return self.layout.feature_names if self.named else positional_names(self.n_features)
+        return self.layout.schema.names if self.named else positional_names(self.n_features)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.layout.schema if self.named else Schema.of_numbers(self.feature_names)
 
     @property
     def n_features(self) -> int:

@@ -14,14 +14,15 @@ from daskkm.io.columns.arrow import from_numpy, numbers
 from daskkm.io.files.atomic import PathLike, check_replaceable, local_path, replacing
 from daskkm.io.parquet.footers import MODEL_KEY
 from daskkm.model.fitted import Model, Step
-from daskkm.model.settings import CHOICES, Settings
+from daskkm.model.schema_format import schema_facts, schema_of, upgraded
+from daskkm.model.settings import CHOICES, LARGEST_FEATURE_WEIGHT, Settings
 from daskkm.model.space import LARGEST_VALUE, Metric, Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _DIGEST_KEY = b"daskkm.sha256"
-_PLAIN_FIELDS = ("named", "converged", "n_passes", "n_missing", "n_outliers", "seed", "settings")
-_SPACE_ARRAYS = ("means", "deviations", "fence")
+_PLAIN_FIELDS = ("named", "converged", "n_passes", "n_missing", "n_outliers", "n_imputed", "seed", "settings")
+_SPACE_ARRAYS = ("means", "deviations", "fence", "feature_weights", "medians")
 _DAMAGE = (
     OSError,
     ValueError,
@@ -48,6 +49,7 @@ def _is_model(path: Path) -> bool:
 def save_model(model: Model, path: PathLike) -> None:
     check_model_path(path)
     facts = {"format_version": FORMAT_VERSION, "features": model.feature_names, "spreads": model.spreads}
+    facts["schema"] = schema_facts(model.schema)
     facts |= {name: getattr(model, name) for name in ("history", *_PLAIN_FIELDS)}
     facts |= {name: getattr(model.space, name) for name in _SPACE_ARRAYS}
     text = json.dumps(facts, default=np.ndarray.tolist).encode()
@@ -80,6 +82,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         )
     arrays = [None if facts[name] is None else np.array(facts[name], float) for name in _SPACE_ARRAYS]
     return Model(
+        schema_of(facts["schema"]),
         Space(facts["features"], metric or settings["metric"], settings["missing"], *arrays),
         centers=centers.reshape(len(sizes), -1),
         sizes=sizes,
@@ -105,6 +108,7 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
                 floats = [numbers(column, np.dtype(float)) for column in (*columns[:3], columns[3].flatten())]
                 arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:])]
                 if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
+                    facts = upgraded(facts) if facts["format_version"] == 1 else facts
                     _check_sense(facts, *arrays)
                     return facts, arrays
                 raise ValueError("its checksum does not match")
@@ -135,6 +139,7 @@ def _check_sense(
 
     sensible = {
         "features": isinstance(features, list) and d > 0 and all(isinstance(name, str) for name in features),
+        "schema": schema_of(facts["schema"]).names == features,
         "settings": Settings(**settings | stand_ins).described().keys() == settings.keys()
         and stand_ins["init"] in CHOICES["init"],
         "centres": k > 0 and len(centers) == k * d and (np.abs(centers) <= 2 * LARGEST_VALUE).all(),
@@ -146,6 +151,9 @@ def _check_sense(
             and holds("deviations", (d,), math.ulp(0))
         ),
         "fence": facts["fence"] is None or holds("fence", (2, d), -np.inf),
+        "feature weights": facts["feature_weights"] is None
+        or holds("feature_weights", (d,), 1 / LARGEST_FEATURE_WEIGHT, LARGEST_FEATURE_WEIGHT),
+        "medians": facts["medians"] is None or holds("medians", (d,), -LARGEST_VALUE, LARGEST_VALUE),
         "history": all(isinstance(value, int | float) for step in facts["history"] for value in Step(*step)),
         "counts": all(isinstance(facts[name], int) for name in _PLAIN_FIELDS if name != "settings"),
     }

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskkm.io.columns.features import listing
+from daskkm.io.columns.schema import Schema
 from daskkm.io.opening import open_source
 from daskkm.io.source import Source
 from daskkm.model.settings import Settings
@@ -21,9 +23,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    schema: Schema
     space: Space
     named: bool  # whether the feature names came from the data
-    centers: np.ndarray  # (k, d), in original units
+    centers: np.ndarray  # (k, d), encoded but not scaled
     sizes: np.ndarray  # per cluster: rows
     weights: np.ndarray  # per cluster: the sum of its rows' weights
     inertias: np.ndarray  # per cluster
@@ -33,6 +36,7 @@ class Model:
     n_passes: int
     n_missing: int  # rows left out for a missing value
     n_outliers: int  # rows left out as outliers
+    n_imputed: int  # rows in which a median was filled in
     seed: int
     settings: dict[str, Any]  # `Settings.described()`
 
@@ -52,10 +56,11 @@ class Model:
     @property
     def breaks(self) -> np.ndarray | None:
         """The borders between the clusters of one feature, ascending. A function as metric tells of none."""
+        first = self.schema.features[0]
         if len(self.feature_names) > 1 or callable(self.space.metric):
             return None
         centers = np.unique(self.centers[self.sizes > 0])
-        return (centers[:-1] + centers[1:]) / 2
+        return first.in_units((centers[:-1] + centers[1:]) / 2)
 
     def with_missing(self, missing: str | None) -> "Model":
         """New rows may have gaps that the fitted ones did not, so this setting can change after the fit."""
@@ -67,8 +72,15 @@ class Model:
     def match(self, X: Any, *, weight: Any = None, keep: Any = ()) -> Source:
         """New input with this model's features: by name if both sides have names, else by position."""
         keep = [keep] if isinstance(keep, str) else list(keep or ())
-        features = self.feature_names if self.named else None
+        features = self.schema.features if self.named else None
         source = open_source(X, weight=weight, features=features, keep=keep, flat=self.centers.shape[1] == 1)
+        if not (source.named or self.schema.is_plain):
+            raise ValueError(
+                f"The model encodes the columns {listing(self.schema.columns)} itself, "
+                "so X must be a table that has them by name."
+            )
+        if source.named and (unlearned := source.schema.unlearned):
+            raise ValueError(f"Column {unlearned[0]!r} is text, but the model was fitted on numbers alone.")
         if source.n_features != len(self.feature_names):
             raise ValueError(
                 f"X has {source.n_features} features, "

@@ -1,13 +1,16 @@
 """What a fit is asked to do. The estimator and the command line both fill this in."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from daskkm.io.columns.kinds import DEFAULT, KINDS
+
 DEFAULT_TOL = 1e-4
 MOST_CLUSTERS = 2**20
+LARGEST_FEATURE_WEIGHT = 1e6  # and its inverse the smallest
 
 CRITERIA = {"calinski_harabasz": 1, "silhouette": 1, "davies_bouldin": -1}  # and whether higher is better
 DEFAULT_CRITERION = "calinski_harabasz"
@@ -15,8 +18,8 @@ DEFAULT_CRITERION = "calinski_harabasz"
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "init": ("auto", "k-means++", "random", "diagonal"),
     "metric": ("euclidean", "cosine"),
-    "scale": (None, "standard"),
-    "missing": ("error", "drop"),
+    "scale": (None, "standard", "robust"),
+    "missing": ("error", "drop", "impute"),
     "outliers": ("keep", "exclude"),
 }
 
@@ -37,6 +40,8 @@ class Settings:
     memory_limit: int | str | None = None
     checkpoint: Any = None
     random_state: Any = None
+    features: Any = None
+    feature_weights: Any = None
 
     def __post_init__(self) -> None:
         check_count("n_clusters", self.n_clusters)
@@ -62,6 +67,21 @@ class Settings:
             raise ValueError(
                 'metric="cosine" cannot be combined with scale: z-scores would change every direction.'
             )
+        if self._described_weights() and self.metric == "cosine":
+            raise ValueError(
+                'metric="cosine" cannot be combined with feature_weights: they would change every direction.'
+            )
+        self._described_features()
+
+    @property
+    def feature_kinds(self) -> list[tuple[str, str]]:
+        """Each column that `features` names, once for each of its kinds."""
+        features = self._described_features() or {}
+        return [
+            (column, kind or DEFAULT)
+            for column, kinds in (features if isinstance(features, dict) else dict.fromkeys(features)).items()
+            for kind in (kinds if isinstance(kinds, list) else [kinds])
+        ]
 
     @property
     def start_is_given(self) -> bool:
@@ -88,7 +108,55 @@ class Settings:
             "scale": self.scale,
             "missing": self.missing,
             "outliers": self.outliers,
+            "features": self._described_features(),
+            "feature_weights": self._described_weights(),
         }
+
+    def _described_features(self) -> dict[str, Any] | list[str] | None:
+        features = self.features
+        if features is None:
+            return None
+        columns = list(features) if _is_collection(features) else []
+        if not columns or not all(isinstance(column, str) for column in columns):
+            raise ValueError(
+                'features must give columns with their kinds, as in {"fare": "log"}, or a list of columns; '
+                f"got {features!r}."
+            )
+        if not isinstance(features, Mapping):
+            return columns
+        described = {
+            name: list(kinds) if _is_collection(kinds) else kinds for name, kinds in features.items()
+        }
+        for column, kinds in described.items():
+            if not all(
+                kind in (*KINDS, None) for kind in (kinds if kinds and _is_collection(kinds) else [kinds])
+            ):
+                raise ValueError(
+                    f"features gives column {column!r} the kind {kinds!r}. "
+                    f"A kind is one of {', '.join(map(repr, KINDS))}, or a list of them."
+                )
+        return described
+
+    def _described_weights(self) -> dict[str, float] | None:
+        weights, most = self.feature_weights, LARGEST_FEATURE_WEIGHT
+        if weights is None:
+            return None
+        if not (isinstance(weights, Mapping) and all(isinstance(column, str) for column in weights)):
+            raise ValueError(
+                f'feature_weights must give columns with their weights, as in {{"fare": 2}}; got {weights!r}.'
+            )
+        for column, weight in weights.items():
+            if not (isinstance(weight, Real) and 1 / most <= float(weight) <= most):
+                raise ValueError(
+                    f"feature_weights gives column {column!r} the weight {weight!r}. A weight is a number "
+                    f"from {1 / most:g} to {most:g}. To leave a column out, omit it from features."
+                )
+        return {column: float(weight) for column, weight in weights.items()}
+
+
+def _is_collection(value: Any) -> bool:
+    """With an order, and more than one use in it."""
+    return isinstance(value, Collection) and not isinstance(value, str | bytes | set | frozenset)
 
 
 def check_count(name: str, value: Any) -> None:

@@ -18,7 +18,7 @@ LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
 WEIGHT_RANGE_BITS = 500  # A weight this many halvings below the heaviest counts as zero.
 
-
+_DROP = 'To leave such rows out, set missing="drop" (--missing drop).'
 _COSINE_PER_SQUARE = 0.5  # Between unit vectors, 1 − cos is half the squared distance.
 
 
@@ -33,16 +33,19 @@ class Space:
     feature_names: list[str]
     metric: str | Metric = "euclidean"
     missing: str = "error"
-    means: np.ndarray | None = None  # with `deviations`, the z-scores
+    means: np.ndarray | None = None  # with `deviations`, the z-scores or their robust kin
     deviations: np.ndarray | None = None
     fence: np.ndarray | None = None  # (2, d): rows with a value outside are outliers
+    feature_weights: np.ndarray | None = None  # what differences are multiplied by after scaling
+    medians: np.ndarray | None = None  # what is imputed
     # During a fit, extreme weights are counted in this power of two.
     weight_exponent: int | None = field(default=None, kw_only=True)
 
     @cached_property
     def scales(self) -> np.ndarray:
         """What a difference in each column is multiplied by."""
-        return np.ones(len(self.feature_names)) if self.deviations is None else 1 / self.deviations
+        weights = np.ones(len(self.feature_names)) if self.feature_weights is None else self.feature_weights
+        return weights if self.deviations is None else weights / self.deviations
 
     @property
     def backend(self) -> Backend:
@@ -73,6 +76,8 @@ class Space:
             weights = np.ldexp(weights, -self.weight_exponent)
             weights[weights < 2.0**-WEIGHT_RANGE_BITS] = 0
         ranges, factors, usable = column_ranges(rows), None, None
+        if self.missing == "impute" and self.medians is not None and np.isnan(ranges[0]).any():
+            rows = _imputed(rows, self.medians, ranges)
         if not np.abs(ranges[:2]).max() <= LARGEST_VALUE:
             usable = self._finite_rows(rows)
         if self.cosine:
@@ -101,9 +106,8 @@ class Space:
 
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """Rows as float64 points of the space: z-scores, unit vectors, or as they are."""
-        if self.means is not None:
-            return (rows - self.means) / self.deviations
-        return self.as_centers(rows)
+        points = self.as_centers(rows) if self.means is None else (rows - self.means) / self.deviations
+        return points if self.feature_weights is None else points * self.feature_weights
 
     def as_centers(self, rows: np.ndarray) -> np.ndarray:
         """Centres stay in original units, but have unit length under cosine."""
@@ -138,4 +142,20 @@ class Space:
 
     def _refuse_missing(self, row: int, problem: str) -> None:
         if self.missing == "error":
-            raise BadRow(row, problem, 'To leave such rows out, set missing="drop" (--missing drop).')
+            raise BadRow(row, problem, f'{_DROP} To fill in medians, fit with missing="impute".')
+        if self.missing == "impute" and self.medians is None:
+            raise BadRow(
+                row, problem, f'The model has no medians, as its fit had no missing="impute". {_DROP}'
+            )
+
+
+def _imputed(rows: np.ndarray, medians: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """A copy with medians in its gaps. The `column_ranges`, which show where those are, are mended."""
+    gappy = np.flatnonzero(np.isnan(ranges[0]))
+    with np.errstate(over="ignore"):
+        rows = rows.astype(rows.dtype if (medians.astype(rows.dtype) == medians).all() else np.float64)
+    values = rows.take(gappy, axis=1)
+    places, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), len(gappy))
+    rows[places, gappy[columns]] = values[places, columns] = medians[gappy[columns]]
+    ranges[:, gappy] = column_ranges(values)
+    return rows

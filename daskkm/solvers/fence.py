@@ -9,10 +9,16 @@ _CROWD, _FEWEST_IN_A_CROWD = 0.0025, 3  # rows just beyond a fence, which show t
 _NONE = np.finfo(np.float64).max / 2
 
 
-def fence_around(values: np.ndarray) -> np.ndarray:
-    """(2, d): each column's least and greatest value that is no outlier, judged by a sample of rows.
+def fence_around(values: np.ndarray, measures: np.ndarray) -> np.ndarray:
+    """(2, d): each measure's least and greatest value that is no outlier, judged by a sample of rows."""
+    fence = np.repeat([[-_NONE], [_NONE]], len(measures), axis=1)
+    if measures.any():
+        fence[:, measures] = _fence(values if measures.all() else values[:, measures])
+    return fence
 
-    Wild values lie apart from the rest. Long tails do not, and over many columns they would put a value of
+
+def _fence(values: np.ndarray) -> np.ndarray:
+    """Wild values lie apart from the rest. Long tails do not, and over many columns they would put a value of
     most rows outside. So the fence doubles its distance for as long as that takes in a crowd of rows.
     """
     halves = (values[::2], values[1::2]) if len(values) > 1 else (values, values)

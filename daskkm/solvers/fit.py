@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskkm.engine.needs import Samples
-from daskkm.engine.rows import ShardedRows
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model, Step
 from daskkm.model.settings import Settings
@@ -19,6 +18,7 @@ from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.diagnosis import warning_for
 from daskkm.solvers.events import Event, Observer
+from daskkm.solvers.learning import Encoded
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
 from daskkm.solvers.starts import plain
@@ -37,7 +37,7 @@ class _Start(NamedTuple):
 
 
 def fit(source: Source, settings: Settings, observer: Observer) -> Fitted:
-    sample_size = partial(_sample_size, settings, source.n_features)
+    sample_size = partial(_sample_size, settings)
     with Fitter.open(source, settings, sample_size, observer) as fitter:
         run = partial(fitter.checkpoint.once, kind=Solution)
         solutions = (
@@ -45,7 +45,8 @@ def fit(source: Source, settings: Settings, observer: Observer) -> Fitted:
         )
         best = min(solutions, key=lambda solution: solution.inertia)
         rows = fitter.prepared.rows
-        has_all_rows = source.in_memory and rows.statistics.n_rows == rows.executor.n_rows
+        is_flat = source.in_memory and source.grid_shape is None
+        has_all_rows = is_flat and rows.statistics.n_rows == rows.executor.n_rows
         return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if has_all_rows else None)
 
 
@@ -58,22 +59,24 @@ class Fitter(NamedTuple):
     seed: int
     checkpoint: Checkpoint
     observer: Observer
+    n_imputed: int
 
     @classmethod
     @contextmanager
     def open(
-        cls, source: Source, settings: Settings, sample_size: Callable[[int], int], observer: Observer
+        cls, source: Source, settings: Settings, sample_size: Callable[[int, int], int], observer: Observer
     ) -> Iterator["Fitter"]:
-        space = Space(source.feature_names, settings.metric, settings.missing)
+        """`sample_size(n_features, n_rows)` is how many rows the start needs on the driver."""
         checkpoint = Checkpoint(settings.checkpoint)
         seed = _seed(settings.random_state, checkpoint)
-        checkpoint.require_same(**settings.described(), random_state=seed, features=space.feature_names)
-        if settings.start_is_given and not callable(settings.init):
-            start = plain.given(settings.init, settings.n_clusters, space)
-            if checkpoint.path:
-                checkpoint.require_same(
-                    **{"the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]}
-                )
+        if checkpoint.resumed:  # One from before these settings existed had their defaults.
+            checkpoint.identity.setdefault("feature_weights", None)
+            checkpoint.identity.setdefault("categories", [])
+        checkpoint.require_same(
+            **settings.described() | {"features": source.feature_names},
+            random_state=seed,
+            categories=source.schema.unlearned,
+        )
         fingerprint = source.fingerprint() if checkpoint.path else ""
         if fingerprint:
             checkpoint.require_same(files=source.stamps(), data=fingerprint)
@@ -81,18 +84,21 @@ class Fitter(NamedTuple):
             observer.phase(f"Resuming from {checkpoint.path}")
         observer.phase("Reading")
         try:
+            # A checksum is of the encoded rows, so data that is known by one has its encoding learned anew.
+            encoded = Encoded(source, settings, checkpoint if fingerprint else Checkpoint())
+            source, settings = encoded.source, replace(settings, init=encoded.start(settings.init))
+            _check_start(settings, encoded.space, checkpoint)
+            sample_rows = partial(sample_size, source.n_features)
             effort = Effort(settings.n_clusters, source.n_features, source.n_rows or 2**40, settings.tol)
             on_driver = Samples(
-                4 * sample_size(2**40) + profile_size(settings, source.n_features),
+                4 * sample_rows(2**40) + profile_size(settings, source.n_features),
                 effort.most_staged * settings.searches,
             )
-            with ShardedRows.open(
-                source, space, settings.n_clusters, settings.memory_limit, on_driver
-            ) as rows:
+            with encoded.rows(on_driver) as rows:
                 prepared = Prepared(
-                    rows, settings, seed, sample_size, checkpoint, by_checksum=fingerprint is None
+                    rows, source.schema.measures, settings, seed, sample_rows, checkpoint, fingerprint is None
                 )
-                yield cls(source, prepared, settings, seed, checkpoint, observer)
+                yield cls(source, prepared, settings, seed, checkpoint, observer, encoded.n_imputed)
         finally:
             checkpoint.save()
 
@@ -130,6 +136,7 @@ class Fitter(NamedTuple):
         rows, order = self.prepared.rows, solution.ranks.argsort()
         to_cost = rows.space.cost_per_square
         model = Model(
+            schema=self.source.schema,
             space=replace(rows.space, weight_exponent=None),
             named=self.source.named,
             centers=solution.centers[order],
@@ -144,6 +151,7 @@ class Fitter(NamedTuple):
             n_passes=rows.n_passes,
             n_missing=self.prepared.n_missing,
             n_outliers=self.prepared.n_outliers,
+            n_imputed=self.n_imputed,
             seed=self.seed,
             settings=self.settings.described() | {"n_clusters": len(order)},
         )
@@ -168,6 +176,15 @@ class Fitter(NamedTuple):
         if init == "random":
             return plain.random_rows(self.prepared.sample, k, rows.space, generator)
         return plain.kmeans_plus_plus(self.prepared, k, generator)
+
+
+def _check_start(settings: Settings, space: Space, checkpoint: Checkpoint) -> None:
+    if settings.start_is_given and not callable(settings.init):
+        start = plain.given(settings.init, settings.n_clusters, space)
+        if checkpoint.path:
+            checkpoint.require_same(
+                **{"the digest of init": hashlib.sha256(start.tobytes()).hexdigest()[:12]}
+            )
 
 
 def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:

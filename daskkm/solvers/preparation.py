@@ -17,6 +17,8 @@ from daskkm.model.settings import Settings
 from daskkm.model.space import WEIGHT_RANGE_BITS
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.fence import fence_around, is_rounding_noise
+from daskkm.solvers.quantiles import Quartiles, learn_quartiles
+from daskkm.solvers.scaling import scaled
 from daskkm.solvers.starts.sampling import uniform_sampler
 
 # The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
@@ -45,16 +47,20 @@ class Prepared:
     def __init__(
         self,
         rows: ShardedRows,
+        measures: np.ndarray,
         settings: Settings,
         seed: int,
         sample_size: Callable[[int], int],
         checkpoint: Checkpoint,
         by_checksum: bool = False,
     ) -> None:
-        """`by_checksum` identifies the data to the checkpoint by its values, if the source cannot tell."""
+        """Only the columns that are `measures` are fenced and scaled.
+
+        `by_checksum` identifies the data to the checkpoint by its values, if the source cannot tell.
+        """
         n_offered = rows.executor.n_rows
         self.rows, self._seed, self._sample_size = rows, seed, sample_size(n_offered)
-        self._fenced = settings.outliers == "exclude"
+        self._measures, self._fenced = measures, settings.outliers == "exclude"
         self._n_typical = profile_size(settings, len(rows.space.feature_names))
         self._sample: Points | None = None
         self._typical: Points | None = None
@@ -80,15 +86,13 @@ class Prepared:
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
         if settings.scale:
             means, self.spreads = checkpoint.once("moments", _Moments, partial(self._moments, medians))
-            statistics_inside = self.rows.statistics
-            # A constant column keeps its units, unless its rounding noise would then count.
-            units = np.where(
-                statistics_inside.least < statistics_inside.greatest, np.maximum(np.abs(means), 1), 1
-            )
-            space = replace(
-                self.rows.space, means=means, deviations=np.where(self.spreads > 0, self.spreads, units)
-            )
-            self.rows = rows.within(space, statistics_inside)
+            quartiles = None
+            if settings.scale == "robust" and measures.any():
+                quartiles = checkpoint.once(
+                    "quartiles", Quartiles, partial(learn_quartiles, self.rows, measures)
+                )
+            space = scaled(self.rows.space, self.rows.statistics, measures, means, self.spreads, quartiles)
+            self.rows = rows.within(space, self.rows.statistics)
         _check_resolved(self.rows)
         self.n_missing, self.n_outliers = (
             n_offered - statistics.n_rows,
@@ -144,7 +148,7 @@ class Prepared:
         values = (self._typical or rows.draw(_even_sampler(_PROFILE_SEED, self._n_typical, n_counted))).rows
         self._typical = None
         if self._fenced:
-            fence = fence_around(values)
+            fence = fence_around(values, self._measures)
             inside = ~replace(rows.space, fence=fence).outside(values)
             values = (values[inside] if inside.any() else values)[:: 1 + len(values) // (4 * _PROFILE_ROWS)]
         medians = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)

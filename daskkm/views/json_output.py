@@ -6,6 +6,7 @@ import json
 import math
 from typing import TYPE_CHECKING, Any
 
+from daskkm.views.decoding import decoded
 from daskkm.views.insights import Insights
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ def model_json(model: Model) -> dict[str, Any]:
         "n_rows": model.n_rows,
         "features": model.feature_names,
         "centers": model.centers.tolist(),
+        **({} if model.schema.is_plain else {"decoded": _decoded_centers(model)}),
         **({} if (breaks := model.breaks) is None else {"breaks": breaks.tolist()}),
         "sizes": model.sizes.tolist(),
         "inertia": model.inertia,
@@ -26,9 +28,15 @@ def model_json(model: Model) -> dict[str, Any]:
         "n_passes": model.n_passes,
         "n_missing": model.n_missing,
         "n_outliers": model.n_outliers,
+        "n_imputed": model.n_imputed,
         "seed": model.seed,
         "notes": Insights(model).notes,
     }
+
+
+def _decoded_centers(model: Model) -> list[dict[str, Any]]:
+    columns = (part.values() for part in decoded(model.schema, model.centers))
+    return [dict(zip(model.schema.titles, center, strict=True)) for center in zip(*columns, strict=True)]
 
 
 def choice_json(choice: Choice) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def write_report(model: Model, path: PathLike, shown: Preview | None = None) -> 
         exemplars = exemplar_sheet(model, shown.exemplars)
         facts = [*exemplars.facts, f"among {origin(shown.n_rows, shown.files)}"]
         sections.append(f"<section>{html.section(exemplars._replace(facts=facts))}</section>")
-    settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items())
+    settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items() if value is not None)
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

@@ -10,11 +10,14 @@ import numpy as np
 from dask.utils import format_bytes
 
 from daskkm.io.columns.features import listing
+from daskkm.views.decoding import decoded, time_texts
 from daskkm.views.insights import Insights
 from daskkm.views.text import counted, label, numbers, percent, printable
 
 if TYPE_CHECKING:
     from daskkm.apply.exemplars import Exemplars
+    from daskkm.io.columns.proposal import Proposal
+    from daskkm.io.columns.schema import Schema
     from daskkm.io.parquet.inspection import Inspection
     from daskkm.io.source import Source
     from daskkm.model.fitted import Model
@@ -31,6 +34,7 @@ SCORE_TITLES = {
 
 TERMINAL_ROWS, NOTEBOOK_ROWS = 40, 200  # the most clusters that are listed
 
+_SCALINGS = {"standard": "scaled to z-scores", "robust": "scaled by quartiles"}
 _MOST_FEATURES = 12
 _MOST_DATASET_COLUMNS = 20
 
@@ -53,10 +57,11 @@ class Sheet(NamedTuple):
     clusters: Sequence[int] = ()  # of each row, if rows belong to clusters
     best: int | None = None  # a row to highlight
     fallbacks: Sequence[set[str]] = ()  # the groups to leave out for lack of room, by preference
+    to_paste: Sequence[str] = ()  # lines that must not be broken
 
 
 def model_sheet(model: Model, most_rows: int) -> Sheet:
-    insights, (k, n_features) = Insights(model), model.centers.shape
+    insights, k, n_features = Insights(model), len(model.centers), len(model.schema.input_names)
     shown = insights.largest(most_rows)
     weight = [Column("weight", numbers(model.weights[shown]), group="detail")] if insights.weighted else []
     columns = [
@@ -65,14 +70,18 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
         *weight,
         Column("share", list(map(percent, insights.shares[shown])), group="detail"),
         Column("spread", numbers(insights.spreads[shown], exact=False), group="detail"),
-        *_feature_columns(model, model.centers[shown]),
+        *_feature_columns(model.schema, model.centers[shown]),
         Column("set apart by", [insights.described(cluster) for cluster in shown], True, "traits"),
     ]
     facts = [
         f"inertia {model.inertia:.6g}",
         f"{'converged' if model.converged else 'not converged'} "
         f"after {counted(len(model.history), 'iteration')}",
-        *(["scaled to z-scores"] if model.space.deviations is not None else []),
+        *([_SCALINGS[scale]] if (scale := model.settings["scale"]) else []),
+        *(
+            f"{label(name)} × {weight:g}"
+            for name, weight in (model.settings["feature_weights"] or {}).items()
+        ),
         *([f"{model.settings['metric']} metric"] if model.space.metric != "euclidean" else []),
         f"seed {model.seed}",
     ]
@@ -124,7 +133,7 @@ def exemplar_sheet(model: Model, found: Exemplars) -> Sheet:
         Column("cluster", list(map(str, found.clusters))),
         Column("distance", numbers(found.distances)),
         *text_columns(found.kept),
-        *_feature_columns(model, found.rows),
+        *_feature_columns(*model.schema.plain_part(found.rows)),
         *text_columns(found.places),
     ]
     return Sheet("Exemplars", ["the rows nearest each centre"], columns, clusters=found.clusters.tolist())
@@ -145,6 +154,7 @@ def inspection_sheet(found: Inspection) -> Sheet:
         [format_bytes(found.n_bytes), counted(found.n_row_groups, "row group")],
         columns,
         caption=printable(found.refusal or f"By default a fit uses {listing(found.default_columns or [])}."),
+        to_paste=[printable(text) for text in _proposal(found.proposal)],
         fallbacks=[{"role"}, {"role", "type"}, {"role", "range"}, {"role", "type", "range"}],
     )
 
@@ -154,31 +164,40 @@ def dataset_sheet(source: Source) -> Sheet:
     files = source.files
     facts = [label(files[0], 80)] if len(files) == 1 else [counted(len(files), "file")] if files else []
     try:
-        names = source.columns
+        features = source.schema.features
     except (ValueError, OSError) as refusal:
         return Sheet(title, facts, [], [printable(str(refusal))])
     facts += [counted(source.n_features, f"{source.dtype} feature"), *["weighted"] * source.weighted]
-    shown, scalars = names[:_MOST_DATASET_COLUMNS], set(source.feature_names)
-    widths = (sum(feature.startswith(f"{name}[") for feature in scalars) for name in shown)
-    kinds = [
-        "number" if n in scalars or not w else f"vector of {w:,}" for n, w in zip(shown, widths, strict=True)
+    shown = features[:_MOST_DATASET_COLUMNS]
+    columns = [
+        Column("column", [label(feature.column, 60) for feature in shown], True),
+        Column("holds", [f"vector of {f.width:,}" if f.width else f.kind for f in shown], True),
     ]
-    columns = [Column("column", [label(name, 60) for name in shown], True), Column("holds", kinds, True)]
-    caption = f"And {len(names) - len(shown):,} more." if len(shown) < len(names) else ""
+    caption = f"And {len(features) - len(shown):,} more." if len(shown) < len(features) else ""
     return Sheet(title, facts, columns, caption=caption)
 
 
+def _proposal(proposal: Proposal | None) -> list[str]:
+    if proposal is None:
+        return []
+    title = "Features to start from, judged by a sample; for the command line, and for Python:"
+    return [title, proposal.as_options(), proposal.as_arguments()]
+
+
 def _breaks(model: Model) -> str:
-    breaks = model.breaks
-    return "" if breaks is None or not breaks.size else f"Breaks: {' | '.join(numbers(breaks.tolist()))}"
+    breaks, feature = model.breaks, model.schema.features[0]
+    if breaks is None or not breaks.size:
+        return ""
+    return f"Breaks: {' | '.join(time_texts(feature, breaks) if feature.time else numbers(breaks.tolist()))}"
 
 
-def _feature_columns(model: Model, rows: np.ndarray) -> list[Column]:
-    if len(model.feature_names) > _MOST_FEATURES:
+def _feature_columns(schema: Schema, rows: np.ndarray) -> list[Column]:
+    if sum(feature.width or 1 for feature in schema.features) > _MOST_FEATURES:
         return []
     return [
-        Column(label(name, 24), numbers(values), group="centres")
-        for name, values in zip(model.feature_names, rows.T.tolist(), strict=True)
+        Column(label(title, 24), cells, not part.feature.is_measure, "centres")
+        for part in decoded(schema, rows)
+        for title, cells in part.columns()
     ]
 
 

@@ -38,6 +38,7 @@ def _draw(sheet: Sheet, console: Console) -> None:
     if len(columns) < len(sheet.columns):
         remarks.append(Text("A wider terminal shows more columns.", "dim"))
     remarks += [Text.assemble(("Note: ", "bold yellow"), note) for note in sheet.notes]
+    remarks += map(Text, sheet.to_paste)
     if remarks:
         # The terminal does the wrapping, so that an option can be copied in one piece.
         console.print(Text(), *remarks, sep="\n", soft_wrap=True)

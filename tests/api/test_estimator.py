@@ -32,7 +32,10 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks([KMeans(2)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@parametrize_with_checks(
+    [KMeans(2), KMeans(2, scale="robust", missing="impute", feature_weights={"x0": 2})],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

@@ -108,9 +108,7 @@ def test_fields_of_structs_are_columns(stored):
     positions = [{"x": 1.0, "far": {"v": [2.0, 3.0]}, "w": 4.0}, None]
     data = stored({"pos": positions})
     assert open_source(data, weight="pos.w", features=["pos.x"]).feature_names == ["pos.x"]
-    source = open_source(
-        data, features=["pos.far.v[0]", "pos.far.v[1]", "pos.x"], weight="pos.w", keep=["pos.x", "pos"]
-    )
+    source = open_source(data, features=["pos.far.v", "pos.x"], weight="pos.w", keep=["pos.x", "pos"])
     assert_array_equal(rows_of(source), [[2, 3, 1], [NAN] * 3])
     assert_array_equal(weights_of(source), [4, NAN])
     assert kept_of(source).to_pydict() == {"pos.x": [1, None], "pos": positions}
@@ -174,7 +172,7 @@ def test_an_id_in_a_frame_is_refused(frame):
         data = frame({name: [1, 2], "embedding": [[1.0], [2.0]]})
         with pytest.raises(ValueError, match=f"named like one: '{name}'.*embedding"):
             open_source(data)
-        assert open_source(data, features=["embedding[0]"], keep=[name]).n_features == 1
+        assert open_source(data, features=["embedding"], keep=[name]).n_features == 1
     assert open_source(frame({"grid": [1], "id_count": [2], "heat_index": [0.5]})).n_features == 3
 
 

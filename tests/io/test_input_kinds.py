@@ -85,10 +85,9 @@ def test_frames_are_matched_by_name(kind):
     assert_array_equal(rows_of(dataset), X[:, :2])
     assert_array_equal(weights_of(dataset), X[:, 2])
     assert kept_of(dataset)["note"].to_pylist() == ["text"] * 100
-    with pytest.raises(ValueError, match="no column 'd', which the model"):
+    with pytest.raises(ValueError, match="no column 'd' to take as a feature"):
         open_source(frame, features=["a", "d"])
-    with pytest.raises(ValueError, match=r"'note' .* not numbers"):
-        open_source(frame)
+    assert open_source(frame).schema.unlearned == ["note"]
 
 
 @frame_kinds

@@ -13,6 +13,7 @@ from helpers import blocks_of, kept_of, model_at, rows_of, weights_of, write
 from numpy.testing import assert_array_equal
 
 from daskkm.engine.one_pass import to_dask_array
+from daskkm.io.columns.schema import Feature
 from daskkm.io.opening import open_source
 from daskkm.io.parquet import footprint
 from daskkm.io.parquet.source import open_parquet
@@ -154,9 +155,9 @@ def test_a_weight_or_a_model_settles_an_ambiguous_selection(tmp_path):
 
 def test_vector_lengths_must_agree_with_the_model(tmp_path):
     path = write(tmp_path / "a.parquet", {"v": [[1.0, 2.0]], "w[0]": [3.0]})
-    assert_array_equal(rows_of(open_source(path, features=["w[0]", "v[0]", "v[1]"])), [[3, 1, 2]])
+    assert_array_equal(rows_of(open_source(path, features=["w[0]", "v"])), [[3, 1, 2]])
     with pytest.raises(ValueError, match=r"'v' holds vectors of length 2.* length 3"):
-        open_source(path, features=["v[0]", "v[1]", "v[2]"])
+        open_source(path, features=[Feature("v", "number", settled=True, width=3)])
 
 
 @pytest.mark.parametrize("index", [pd.Index([10, 12, 17], name="n"), pd.RangeIndex(10, 16, 2, name="n")])
@@ -201,12 +202,12 @@ def test_markers_empty_parts_and_odd_names(tmp_path):
 
 
 def test_mistakes_name_the_cause_and_the_fix(tmp_path):
-    path = write(tmp_path / "trips.parquet", {"fare": [1.0], "zone": ["a"]})
+    path = write(tmp_path / "trips.parquet", {"fare": [1.0], "zone": [["a"]]})
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,4\n")
     for arguments, message in [
         ((path, ["FARE"]), "Did you mean 'fare'"),
         ((path, ["faer"]), "Did you mean 'fare'"),
-        ((path, ["zone"]), "'zone' of .*trips.parquet is string"),
+        ((path, ["zone"]), "'zone' of .*trips.parquet is list<.*string>"),
         ((path, ["fare", "fare"]), "named twice"),
         ((tmp_path / "t.csv",), "not a Parquet file.*convert"),
         ((tmp_path / "*.csv",), "no Parquet data.*t.csv"),

@@ -102,25 +102,27 @@ def from_text(text: str) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
-def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
-    """A column of numbers as contiguous floats, with NaN for null: a view if it already is that."""
+def numbers(array: pa.Array, dtype: np.dtype, fill: float = np.nan) -> np.ndarray:
+    """A column of numbers as contiguous floats, with `fill` for null: a view if it already is that."""
     if array.type != _FLOATS[dtype]:
         array = plain(array)
         if types.is_decimal(array.type):
             array = array.cast(pa.string())  # Arrow's direct cast can miss the nearest float.
         array = array.cast(_FLOATS[dtype], safe=False)
     values = _view(array, dtype)
-    return np.where(is_valid(array), values, dtype.type(np.nan)) if array.null_count else values
+    return np.where(is_valid(array), values, dtype.type(fill)) if array.null_count else values
 
 
-def addresses(arrays: Iterable[pa.Array], dtype: np.dtype) -> tuple[np.ndarray, list[np.ndarray]]:
+def addresses(
+    arrays: Iterable[pa.Array], dtype: np.dtype, fills: Iterable[float]
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """Where each column's `numbers` are in memory, and the copies that must be held while that is used."""
     kind, found, copies = _FLOATS[dtype], [], []
-    for array in arrays:
+    for array, fill in zip(arrays, fills, strict=True):
         if array.type.equals(kind) and not array.null_count:  # A view would cost more than the copying.
             found.append(array.buffers()[1].address + array.offset * dtype.itemsize)
         else:
-            copies.append(numbers(array, dtype))
+            copies.append(numbers(array, dtype, fill))
             found.append(copies[-1].ctypes.data)
     return np.array(found, np.uintp), copies
 

@@ -6,13 +6,14 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 import pyarrow as pa
 
 from daskkm.io.columns import arrow, structs
+from daskkm.io.columns.schema import Feature, as_feature
 
-_ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
 _ID_WORDS = {"id", "ids", "idx", "index", "key", "pk", "uid", "uuid", "rowid", "userid", "row", "unnamed"}
@@ -35,16 +36,17 @@ def require(names: Iterable[str], available: Collection[str], purpose: str = "")
             raise ValueError(f"The data has no column {name!r}{purpose}. {fix}")
 
 
-def model_columns(features: Sequence[str], available: Collection[str]) -> list[str]:
-    """The columns that hold a model's features."""
-
-    def column_of(feature: str) -> str:
-        element = _ELEMENT.fullmatch(feature)
-        return element[1] if element and feature not in available else feature
-
-    columns = list(dict.fromkeys(column_of(str(feature)) for feature in features))
-    require(columns, available, ", which the model was fitted on")
-    return columns
+def model_columns(features: Sequence[str | Feature], available: Collection[str]) -> list[Feature]:
+    """The features, once their columns are known to be there. A vector may come as a column an element."""
+    found = []
+    for feature in map(as_feature, features):
+        if feature.column not in available and all(name in available for name in feature.input_names):
+            found += [replace(feature, column=name, width=None) for name in feature.input_names]
+        else:
+            purpose = ", which the model was fitted on" if feature.settled else " to take as a feature"
+            require([feature.column], available, purpose)
+            found.append(feature)
+    return found
 
 
 def numeric_columns(types: Mapping[str, pa.DataType]) -> list[str]:
@@ -75,7 +77,7 @@ def default_columns(
 def proposal(numeric: Sequence[str], unusable: Collection[str]) -> str:
     """A selection to paste, and why it leaves columns out."""
     usable = [name for name in numeric if name not in unusable]
-    likely = [name for name in usable if not _is_id_or_label(name)] or usable
+    likely = [name for name in usable if not is_id_or_label(name)] or usable
     doubtful = [name for name in usable if name not in likely]
     reasons = f"Named like an id or a label: {listing(doubtful)}. " if doubtful else ""
     reasons += f"Without values, or not readable in every file: {listing(unusable)}. " if unusable else ""
@@ -91,14 +93,14 @@ def proposal(numeric: Sequence[str], unusable: Collection[str]) -> str:
 def refuse_ids(types: Mapping[str, pa.DataType]) -> None:
     """Every column of a frame is a feature, so one that plainly numbers the rows must not be there."""
     named = [
-        name for name in types if _words(name)[-1:] in (["id"], ["index"]) or _SAVED_INDEX.fullmatch(name)
+        name for name in types if words(name)[-1:] in (["id"], ["index"]) or _SAVED_INDEX.fullmatch(name)
     ]
-    if ids := [name for name in named if pa.types.is_integer(types[name])]:
+    if ids := [name for name in named if pa.types.is_integer(types[name]) or arrow.is_text(types[name])]:
         others = json.dumps([name for name in types if name not in ids], ensure_ascii=False)
         raise ValueError(
             "It is not clear which columns to cluster: every column of a frame is a feature, and an id among "
-            f"them would spoil the fit. Integers named like one: {listing(ids)}. "
-            f"Select the other columns, {others}, or convert it to floats if it is a feature."
+            f"them would spoil the fit. Columns named like one: {listing(ids)}. "
+            f"Select the other columns, {others}, or name the features with features={...}."
         )
 
 
@@ -110,15 +112,15 @@ def _beyond_doubt(types: Mapping[str, pa.DataType]) -> list[str]:
     numeric = _numeric(types)
     vectors = [name for name in numeric if arrow.is_vector(types[name])]
     floats = [name for name in numeric if arrow.is_fractional(types[name])]
-    counts = [name for name in numeric if pa.types.is_integer(types[name]) and not _is_id_or_label(name)]
+    counts = [name for name in numeric if pa.types.is_integer(types[name]) and not is_id_or_label(name)]
     if len(vectors) == 1 and not floats:
         return vectors
     return numeric if len(types) in (len(floats), len(counts)) else []
 
 
-def _is_id_or_label(name: str) -> bool:
-    return not (_ID_WORDS | _LABEL_WORDS).isdisjoint(_words(name))
+def is_id_or_label(name: str) -> bool:
+    return not (_ID_WORDS | _LABEL_WORDS).isdisjoint(words(name))
 
 
-def _words(name: str) -> list[str]:
+def words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]

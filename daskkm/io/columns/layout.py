@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -11,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from daskkm.io.chunks import KEPT_BYTES, Block
-from daskkm.io.columns import arrow, sizes, times
+from daskkm.io.columns import arrow, categories, encoding, sizes, times
+from daskkm.io.columns.kinds import COUNTED
+from daskkm.io.columns.schema import Feature, Schema, as_feature
 from daskkm.simd.transpose import interleave
 
 _FLOAT64 = np.dtype(np.float64)
@@ -20,22 +23,28 @@ _BATCH_VALUES, _COLUMN_VALUES, _MAX_BATCH_VALUES = 2**19, 2**14, 2**22
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    widths: dict[str, int | None]  # the feature columns in order: a vector's length, or None for a scalar
+    schema: Schema
     dtype: np.dtype
     weight: str | float | None  # a column, or one weight for all rows
     kept: pa.Schema | None
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [
-            feature
-            for name, width in self.widths.items()
-            for feature in ([name] if width is None else [f"{name}[{i}]" for i in range(width)])
-        ]
+    @cached_property
+    def widths(self) -> dict[str, int | None]:
+        """The feature columns in order: a vector's length, or None for a scalar."""
+        return {feature.column: feature.width for feature in self.schema.features}
 
     @cached_property
     def n_features(self) -> int:
-        return sum(width or 1 for width in self.widths.values())
+        return sum(feature.size for feature in self.schema.features)
+
+    @cached_property
+    def categorical(self) -> list[str]:
+        """The columns that are best read as dictionaries. Like kept text, their rows can be of any size."""
+        return [feature.column for feature in self.schema.features if feature.kind in ("category", COUNTED)]
+
+    @cached_property
+    def _counted(self) -> list[str]:
+        return [feature.column for feature in self.schema.features if feature.kind == COUNTED]
 
     @cached_property
     def needed(self) -> list[str]:
@@ -55,15 +64,31 @@ class Layout:
 
     @cached_property
     def unsized_kept(self) -> list[str]:
-        return [field.name for field in self.kept or [] if sizes.fixed_bytes(field.type) is None]
+        return [f.name for f in self.kept or [] if sizes.fixed_bytes(f.type) is None] + self._counted
 
     def spans(self, n_rows: int, row_sizes: Iterable[np.ndarray]) -> list[tuple[slice, int]]:
         """Cut rows into spans whose kept columns fit a block, given the sizes of the `unsized_kept` ones."""
         return sizes.spans(n_rows, sum(row_sizes, self._fixed_kept_bytes), KEPT_BYTES)
 
     @cached_property
-    def _runs(self) -> list[tuple[int | None, list[str]]]:
-        return [(width, list(names)) for width, names in groupby(self.widths, self.widths.get)]
+    def _runs(self) -> list[tuple[slice, list[Feature]]]:
+        """Each feature with its place. Plain scalars join those before them, to be copied together."""
+        runs: list[tuple[slice, list[Feature]]] = []
+        for together, placed in groupby(self.schema.placed(), lambda at: at[0].is_plain and not at[0].width):
+            for i, (feature, place) in enumerate(placed):
+                if together and i:
+                    runs[-1][1].append(feature)
+                else:
+                    runs.append((place, [feature]))
+        return runs
+
+    @cached_property
+    def _places(self) -> dict[str, dict[str | None, int]]:
+        return {
+            feature.column: {category: i for i, category in enumerate(feature.categories, place.start)}
+            for feature, place in self.schema.placed()
+            if feature.categories is not None
+        }
 
     def block(self, columns: Mapping[str, pa.Array], out: np.ndarray | None = None) -> Block:
         """The rows go into `out`. Without it, they may be a view of the columns."""
@@ -76,40 +101,40 @@ class Layout:
         if self.kept:
             arrays = [_as_type(columns[field.name], field.type) for field in self.kept]
             kept = pa.Table.from_arrays(arrays, schema=self.kept)
+        elif self._counted:
+            kept = pa.Table.from_arrays([categories.coded(columns[n]) for n in self._counted], self._counted)
         return Block(rows, weights, kept)
 
     def _rows(self, columns: Mapping[str, pa.Array], out: np.ndarray | None) -> np.ndarray:
-        first, first_width = next(iter(self.widths.items()))
-        if out is None and first_width and len(self.widths) == 1:
-            return arrow.vectors(columns[first], first, first_width, self.dtype)
-        rows = np.empty((len(columns[first]), self.n_features), self.dtype) if out is None else out
-        offset = 0
-        for width, names in self._runs:
-            if width is None:
-                addresses, _held = arrow.addresses(map(columns.__getitem__, names), self.dtype)
-                interleave(addresses, rows, offset)
-                offset += len(names)
-            else:
-                for name in names:
-                    rows[:, offset : offset + width] = arrow.vectors(columns[name], name, width, self.dtype)
-                    offset += width
+        first, *others = self.schema.features
+        if out is None and first.width and first.is_plain and not others:
+            return arrow.vectors(columns[first.column], first.column, first.width, self.dtype)
+        rows = np.empty((len(columns[first.column]), self.n_features), self.dtype) if out is None else out
+        if self._places:
+            rows.fill(0)
+            starts = np.arange(0, rows.size, self.n_features)
+        for place, run in self._runs:
+            feature, column = run[0], columns[run[0].column]
+            if feature.width:
+                vectors = arrow.vectors(column, feature.column, feature.width, self.dtype)
+                rows[:, place] = vectors if feature.is_plain else encoding.signed_log(vectors)
+            elif feature.is_plain:
+                arrays, fills = [columns[each.column] for each in run], [each.fill for each in run]
+                addresses, _held = arrow.addresses(arrays, self.dtype, fills)
+                interleave(addresses, rows, place.start)
+            elif feature.categories is not None:
+                ones = categories.places(column, self._places[feature.column], other=place.stop - 1)
+                rows.reshape(-1)[np.add(ones, starts, out=ones)] = 1
+            elif feature.kind == "category":
+                raise ValueError(f"Column {feature.column!r} is text, which only a fit turns into numbers.")
+            elif feature.kind != COUNTED:
+                encoded = encoding.float_columns(feature, column)
+                interleave(np.array([values.ctypes.data for values in encoded], np.uintp), rows, place.start)
         return rows
-
-    def check_matches(self, features: Sequence[str]) -> None:
-        """Raise unless the columns, chosen by a model's feature names, have the model's vector lengths."""
-        if self.feature_names == list(features):
-            return
-        for name, width in self.widths.items():
-            wanted = sum(feature.startswith(f"{name}[") for feature in features) or None
-            if wanted != width:
-                raise ValueError(
-                    f"Column {name!r} holds {_contents(width)}, "
-                    f"but the model was fitted on {_contents(wanted)}."
-                )
 
 
 def plan_layout(
-    features: Sequence[str],
+    features: Sequence[str | Feature],
     weight: str | float | None,
     keep: Sequence[str],
     types_of: Callable[[str], Mapping[pa.DataType, str]],
@@ -120,20 +145,22 @@ def plan_layout(
     `types_of(column)` gives each type that the column has, with a source that has it.
     `batches_of(column)` streams its values, and is read only as far as a vector's length needs.
     """
-    if repeated := [name for names in (features, keep) if len(set(names)) < len(names) for name in names]:
-        raise ValueError(f"Column {max(repeated, key=repeated.count)!r} is named twice. Name it once.")
+    wanted = list(map(as_feature, features))
+    for uses in (Counter((feature.column, feature.kind) for feature in wanted), Counter(zip(keep))):
+        if repeated := [name for (name, *_), count in uses.items() if count > 1]:
+            raise ValueError(f"Column {repeated[0]!r} is named twice. Name it once.")
     if isinstance(weight, str):
         for kind, source in types_of(weight).items():
             if not (arrow.is_number(kind) or pa.types.is_null(kind)):
                 raise ValueError(f"Weights must be numbers, but column {weight!r} of {source} is {kind}.")
-    types = {name: types_of(name) for name in features}
-    widths = {
-        name: _width(name, batches_of(name)) if _holds_vectors(name, types[name]) else None
-        for name in features
-    }
-    dtype = arrow.float_type({kind for kinds in types.values() for kind in kinds})
+    types = {feature.column: types_of(feature.column) for feature in wanted}
+    schema = Schema(tuple(_settled(feature, types[feature.column], batches_of) for feature in wanted))
+    numbers = [feature for feature in schema.features if feature.kind not in ("category", COUNTED)]
+    dtype = _FLOAT64
+    if all(feature.is_plain for feature in numbers):
+        dtype = arrow.float_type({kind for f in numbers if not f.fits_float32 for kind in types[f.column]})
     kept = pa.schema([(name, common_type(name, types_of(name))) for name in keep]) if keep else None
-    return Layout(widths, dtype, weight, kept)
+    return Layout(schema, dtype, weight, kept)
 
 
 def common_type(name: str, types: Mapping[pa.DataType, str]) -> pa.DataType:
@@ -147,18 +174,27 @@ def common_type(name: str, types: Mapping[pa.DataType, str]) -> pa.DataType:
         raise _conflict(name, types) from None
 
 
-def _holds_vectors(name: str, types: Mapping[pa.DataType, str]) -> bool:
-    known = {kind: source for kind, source in types.items() if not pa.types.is_null(kind)}
-    for kind, source in known.items():
-        if not arrow.is_number(arrow.element_type(kind)):
-            raise ValueError(
-                f"Column {name!r} of {source} is {kind}, not numbers or vectors of numbers. "
-                "Leave it out, or convert it to numbers."
-            )
-    shapes = {arrow.is_vector(kind) for kind in known}
-    if len(shapes) > 1:
-        raise _conflict(name, known)
-    return True in shapes
+def _settled(
+    feature: Feature, types: Mapping[pa.DataType, str], batches_of: Callable[[str], Iterable[pa.Array]]
+) -> Feature:
+    """The feature as the column gives it. One that is a model's stays as it is, if the column agrees."""
+    name, known = feature.column, {kind: at for kind, at in types.items() if not pa.types.is_null(kind)}
+    kind = encoding.kind_for(feature, known)
+    found = Feature(name, kind, settled=True)
+    if found.is_measure and known:
+        if len({(arrow.is_vector(type_), _counted_from(encoding.time_of(type_))) for type_ in known}) > 1:
+            raise _conflict(name, known)
+        if arrow.is_vector(first := next(iter(known))):
+            found = replace(found, width=_width(name, batches_of(name)))
+        elif time := encoding.time_of(first):
+            found = replace(found, time=time, zone=getattr(first, "tz", None))
+    if not feature.settled:
+        return found
+    if known and _contents(found) != _contents(feature):
+        raise ValueError(
+            f"Column {name!r} holds {_contents(found)}, but the model was fitted on {_contents(feature)}."
+        )
+    return feature
 
 
 def _width(name: str, batches: Iterable[pa.Array]) -> int:
@@ -174,8 +210,15 @@ def _conflict(name: str, types: Mapping[pa.DataType, str]) -> ValueError:
     return ValueError(f"Column {name!r} is {found}. Rewrite the files with one type, or leave it out.")
 
 
-def _contents(width: int | None) -> str:
-    return "single numbers" if width is None else f"vectors of length {width}"
+def _counted_from(time: str | None) -> str | None:
+    """Dates and timestamps are both seconds since 1970, so one can stand for the other."""
+    return "timestamp" if time == "date" else time
+
+
+def _contents(feature: Feature) -> str:
+    if feature.time:
+        return f"{_counted_from(feature.time)}s"
+    return "single numbers" if feature.width is None else f"vectors of length {feature.width}"
 
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:

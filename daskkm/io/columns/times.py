@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from daskkm.io.columns import arrow
+
 _DAY = 86_400 * 10**9
 _UNITS = {"D": _DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = datetime(1970, 1, 1)
@@ -51,6 +53,19 @@ def _elapsed(value: Any, kind: pa.DataType) -> timedelta:
         zone: Any = pa.lib.string_to_tzinfo(kind.tz)
         moment = zone.localize(moment) if hasattr(zone, "localize") else moment.replace(tzinfo=zone)  # pytz
     return moment - _EPOCH.replace(tzinfo=UTC)
+
+
+def on_the_clock(array: pa.Array) -> np.ndarray:
+    """Dates or times in their own unit, as a clock in the column's zone shows them."""
+    zone, ticks = getattr(array.type, "tz", None), arrow.to_numpy(array).astype(np.int64, copy=False)
+    if not zone or zone == "UTC":
+        return ticks
+    if zone[0] in "+-":  # Older versions of Arrow know only zones with names.
+        offset = pa.lib.string_to_tzinfo(zone).utcoffset(None)
+        return ticks + int(offset.total_seconds()) * (_UNITS["s"] // tick(array.type))
+    import pyarrow.compute as pc
+
+    return arrow.to_numpy(pc.local_timestamp(array))
 
 
 def from_text(array: pa.Array, zoned: bool) -> pa.Array:

@@ -10,7 +10,9 @@ from itertools import islice
 from typing import Any, cast
 
 from daskkm.io.chunks import ChunkGraph, MapEach, map_in_turn
+from daskkm.io.columns.kinds import COUNTED
 from daskkm.io.columns.layout import Layout
+from daskkm.io.columns.schema import as_feature
 from daskkm.io.csv.copies import CsvFile, parse_files
 from daskkm.io.csv.dialect import Options
 from daskkm.io.csv.text_columns import TextColumn
@@ -50,18 +52,19 @@ def parse_listings(listings: Sequence[Listing], options: Options = _FOUND) -> Li
 class CsvSource(ParquetSource):
     @cached_property
     def layout(self) -> Layout:  # type: ignore[override]
-        named = self.request.features or self.data.columns
+        wanted = list(map(as_feature, self.request.features or self.data.columns or ()))
+        named = [feature.column for feature in wanted if feature.kind not in ("category", COUNTED)]
+        if isinstance(self.request.weight, str):
+            named.append(self.request.weight)
         # Else one bad cell would leave its column out of the default features, without a word.
-        for column in self.text_columns(named or list(self.catalog.names)):
+        for column in self.text_columns([] if wanted else list(self.catalog.names)):
             column.refuse_bad_cell()
-        try:
-            return super().layout
-        except ValueError:
-            for column in self.text_columns([*(named or ()), str(self.request.weight)]):
-                column.refuse_bad_cell()
-                column.refuse_unclear_dates()
-                column.refuse_codes()
-            raise
+        # Or make a category of it.
+        for column in self.text_columns(named):
+            column.refuse_bad_cell()
+            column.refuse_unclear_dates()
+            column.refuse_codes()
+        return super().layout
 
     def chunks(self, map_each: MapEach = map_in_turn) -> ChunkGraph:
         of_copies = super().chunks(map_each).chunks

@@ -33,7 +33,7 @@ def reader_bytes(footers: Sequence[Footer], layout: Layout) -> int:
 def _file_bytes(footer: Footer, layout: Layout) -> int:
     reader = footer.reader
     names = {*layout.needed, *reader.filter.columns}
-    bulky = (names & reader.bulky) - layout.widths.keys()
+    bulky = (names & reader.bulky) - (layout.widths.keys() - layout.categorical)
     n_rows = min(layout.batch_rows, sum(group.n_rows for group in footer.groups))
     row_bytes = layout.n_features * layout.dtype.itemsize + 8 * (len(names) - len(layout.widths))
     # A value is decoded, with its nesting levels, into buffers that grow by doubling; a filter copies it.

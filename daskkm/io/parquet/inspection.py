@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -15,10 +16,15 @@ from pyarrow import types
 
 from daskkm.io.chunks import KEPT_BYTES, MapEach, map_in_turn
 from daskkm.io.columns import arrow, features, sizes, structs
+from daskkm.io.columns.layout import common_type
+from daskkm.io.columns.proposal import Proposal, propose
 from daskkm.io.files.listing import Paths
 from daskkm.io.parquet.catalog import Catalog
 from daskkm.io.parquet.footers import Footer, statistics_of
-from daskkm.io.parquet.scanning import SCAN_ROWS
+from daskkm.io.parquet.scanning import SCAN_ROWS, RowGroup
+
+_SAMPLED_GROUPS, _RUNS, _RUN_ROWS, _SAMPLED_BYTES = 6, 64, 64, 2**18
+_MOST_PROPOSED = 200  # columns
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Inspection:
     columns: list[ColumnInfo]
     default_columns: list[str] | None  # what a fit uses when no columns are named
     refusal: str | None  # why there is no such default
+    proposal: Proposal | None  # how to encode the columns
 
 
 class _Tally(NamedTuple):
@@ -75,7 +82,34 @@ def inspect(
         columns=columns,
         default_columns=default,
         refusal=refusal,
+        proposal=propose(_samples(catalog), [column.name for column in columns if column.nulls]),
     )
+
+
+def _samples(catalog: Catalog) -> dict[str, pa.Array]:
+    """Of each column that could be a feature, from a few row groups spread over all."""
+    groups = [(footer, group) for footer in catalog.filled for group in footer.groups]
+    candidates, samples = structs.leaves(catalog.candidates()), {}
+    if not groups or len(candidates) > _MOST_PROPOSED or any(map(arrow.is_vector, candidates.values())):
+        return {}
+    for name in filter(catalog.has, candidates):
+        with suppress(ValueError, pa.ArrowException):  # The files disagree on its type.
+            kind, chosen = (
+                common_type(name, catalog.types_of(name)),
+                groups[:: 1 + len(groups) // _SAMPLED_GROUPS],
+            )
+            parts = (part for footer, group in chosen for part in _thinned(footer, group, name))
+            samples[name] = pa.concat_arrays([part.cast(kind) for part in parts])
+    return samples
+
+
+def _thinned(footer: Footer, group: RowGroup, name: str) -> Iterator[pa.Array]:
+    """Short runs of rows from all over a row group, as files are often sorted."""
+    n_bytes = 0
+    for batch in footer.reader.scan([group], [name], max(_RUN_ROWS, min(group.n_rows // _RUNS, SCAN_ROWS))):
+        yield (run := pa.concat_arrays([arrow.plain(batch.columns[name][:_RUN_ROWS])]))
+        if (n_bytes := n_bytes + run.nbytes) > _SAMPLED_BYTES:
+            return
 
 
 def _default_columns(catalog: Catalog, empty: Collection[str]) -> list[str]:

@@ -87,7 +87,9 @@ class ParquetChunk(Chunk):
         while row + self.counts[skipped] <= start:
             row += self.counts[skipped]
             skipped += 1
-        for batch in self.reader.scan(self.groups[skipped:], names, n_rows, features=self.layout.widths):
+        layout = self.layout
+        measured = layout.widths.keys() - layout.categorical
+        for batch in self.reader.scan(self.groups[skipped:], names, n_rows, measured, layout.categorical):
             size = len(batch.positions)
             if row + size > start:
                 yield batch.slice(slice(max(start - row, 0), stop - row))

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from daskkm.io.columns import arrow, structs
 from daskkm.io.files.storage import File
 from daskkm.io.parquet.bulky import BulkyReader
+from daskkm.io.parquet.dictionaries import coded_leaves
 from daskkm.io.parquet.filters import Filter, TypedKeys
 
 SCAN_ROWS = 2**16
@@ -63,18 +64,25 @@ class FileReader:
     int96: tuple[str, ...]  # stored times that may have nanoseconds, or years that nanoseconds cannot reach
 
     def scan(
-        self, groups: Sequence[RowGroup], names: Sequence[str], n_rows: int, features: Collection[str] = ()
+        self,
+        groups: Sequence[RowGroup],
+        names: Sequence[str],
+        n_rows: int,
+        features: Collection[str] = (),
+        categorical: Collection[str] = (),
     ) -> Iterator[ColumnBatch]:
         """Decode consecutive row groups, and leave out rows that fail the filter.
 
         A batch has `n_rows` at most, and fewer where text or lists other than the `features` are large.
+        The `categorical` columns come as dictionaries, where that is cheaper.
         """
         wanted = dict.fromkeys([*names, *self.filter.columns])
         stored = [name for name in wanted if name not in self.keys and name not in self.ranges]
         implied = [name for name in wanted if name in self.keys or name in self.ranges]
         bulky = [name for name in stored if name in self.bulky and name not in features]
         row, end = groups[0].first_row, groups[-1].first_row + groups[-1].n_rows
-        for size, columns in self._decode(groups, stored, bulky, n_rows, self.int96_unit(groups, stored)):
+        unit = self.int96_unit(groups, stored)
+        for size, columns in self._decode(groups, stored, bulky, n_rows, unit, categorical):
             positions = range(row, row + size)
             if (row := positions.stop) > end:
                 break
@@ -131,11 +139,22 @@ class FileReader:
             raise
 
     def _decode(
-        self, groups: Sequence[RowGroup], names: list[str], bulky: list[str], n_rows: int, int96_unit: str
+        self,
+        groups: Sequence[RowGroup],
+        names: list[str],
+        bulky: list[str],
+        n_rows: int,
+        int96_unit: str,
+        categorical: Collection[str] = (),
     ) -> Iterator[tuple[int, dict[str, pa.Array]]]:
-        numbers, others = [group.number for group in groups], [name for name in names if name not in bulky]
+        numbers = [group.number for group in groups]
         with self.open(len(names), int96_unit) as open_file:
             parquet = open_file()
+            texts = {name: leaves_of(parquet, [name])[0] for name in bulky if name in categorical}
+            if texts and (coded := coded_leaves(parquet, numbers, texts)):
+                parquet = open_file(read_dictionary=list(coded.values()))
+                bulky = [name for name in bulky if name not in coded]
+            others = [name for name in names if name not in bulky]
             batches = parquet.reader.iter_batches(
                 n_rows, numbers, leaves_of(parquet, others), use_threads=False
             )

@@ -63,19 +63,22 @@ class ParquetSource(ColumnSource):
         weight, features, keep = self.request
         catalog, columns, all_numeric = self.data
         if features is not None:
-            columns = selection.model_columns(features, catalog.names)
-        elif columns is None:
+            features = selection.model_columns(features, catalog.names)
+        elif columns is not None:
+            features = columns
+        else:
             selection.require([weight] if isinstance(weight, str) else [], catalog.names, " to weigh by")
             types = catalog.candidates(weight)
-            columns = (
+            features = (
                 selection.numeric_columns(types)
                 if all_numeric
                 else selection.default_columns(types, catalog.unusable)
             )
-        layout = plan_layout(columns, weight, keep, catalog.types_of, catalog.batches_of)
-        if features is not None:
-            layout.check_matches(features)
-        return layout
+        return plan_layout(features, weight, keep, catalog.types_of, catalog.batches_of)
+
+    @property
+    def chosen_columns(self) -> list[str] | None:
+        return self.data.columns
 
     @property
     def n_rows(self) -> int | None:

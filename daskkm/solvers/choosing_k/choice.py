@@ -49,9 +49,9 @@ def choose_k(
     ks = _checked(ks, criterion, settings)
     settings = replace(settings, n_clusters=ks[-1])
 
-    def size(n_rows: int) -> int:
-        largest = Effort(ks[-1], source.n_features, n_rows, settings.tol).driver_sample
-        return max(largest, plain_sample_size(ks[-1], source.n_features))
+    def size(n_features: int, n_rows: int) -> int:
+        largest = Effort(ks[-1], n_features, n_rows, settings.tol).driver_sample
+        return max(largest, plain_sample_size(ks[-1], n_features))
 
     with Fitter.open(source, settings, size, observer) as fitter:
         fitter.checkpoint.require_same(ks=ks, criterion=str(getattr(criterion, "__name__", criterion)))

@@ -55,7 +55,9 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     """A heat map of the largest clusters, in the features that differ most between them."""
     insights, (k, n_features) = Insights(model), model.centers.shape
     clusters = insights.largest(_MOST_PROFILED_CLUSTERS)
-    contrast = (insights.profiles[clusters] ** 2).sum(axis=0)
+    squares = insights.profiles[clusters] ** 2
+    # A rare category lies many deviations out in whichever small cluster has it.
+    contrast = squares.sum(axis=0) if model.schema.measures.all() else insights.shares[clusters] @ squares
     features = np.sort(np.argsort(-contrast, kind="stable")[:_MOST_PROFILED_FEATURES])
     scores = insights.profiles[np.ix_(clusters, features)].T
     limit = float(np.clip(np.abs(scores).max(), 1, _STRONGEST_SHADE))
@@ -69,9 +71,7 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     of_features = f"the {len(features)} most telling of {n_features:,}" * (len(features) < n_features)
     dress(ax, f"Feature profiles of {_fitted_rows(model)}", f"cluster{of_clusters}", of_features)
     ax.set_xticks(range(len(clusters)), map(str, clusters), rotation=90 if len(clusters) > 20 else 0)
-    ax.set_yticks(
-        range(len(features)), [label(model.feature_names[i], 24) for i in features], parse_math=False
-    )
+    ax.set_yticks(range(len(features)), [label(insights.names[i], 32) for i in features], parse_math=False)
     legend = ax.figure.colorbar(image, ax=ax, pad=0.02)
     legend.set_label("σ from the mean", color=MUTED)
     legend.ax.spines[:].set_visible(False)

@@ -2,10 +2,15 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba_array
+from matplotlib.ticker import FixedLocator
 
 from daskkm.apply.preview import Preview
+from daskkm.io.columns.encoding import signed_log
+from daskkm.io.columns.schema import Feature
 from daskkm.model.fitted import Model
+from daskkm.views.decoding import readable_names, time_texts
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
 from daskkm.views.text import counted, label, origin
@@ -24,7 +29,7 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
         else "centres only"
     )
     title = f"{counted(k, 'cluster')}, {drawn}"
-    names = [label(name, 48) for name in model.feature_names[:2]]
+    names = [label(name, 48) for name in readable_names(model.schema)[:2]]
 
     if n_features == 1:
         _histogram(ax, model.space.as_centers(rows)[:, 0], labels, colors)
@@ -41,6 +46,23 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
         ax.scatter(x, y, size, colors[labels], alpha=0.5, linewidths=0, rasterized=True)
     _mark_centers(ax, centers, colors)
     dress(ax, title, *names)
+    if n_features <= 2:
+        features = [feature for feature in model.schema.features for _ in range(feature.size)]
+        for axis, feature in zip((ax.xaxis, ax.yaxis), features, strict=False):
+            _tick_in_units(axis, feature)
+
+
+def _tick_in_units(axis: Axis, feature: Feature) -> None:
+    def text(value: float, _: object) -> str:
+        values = feature.in_units(np.array([value]))
+        return time_texts(feature, values)[0].replace(" ", "\n", 1) if feature.time else f"{values[0]:z,.6g}"
+
+    if feature.kind == "log":
+        low, high = axis.get_view_interval()
+        rounded = [float(f"{tick:.2g}") for tick in feature.in_units(np.linspace(low, high, 9)[1:-1])]
+        axis.set_major_locator(FixedLocator(signed_log(np.unique(rounded)).tolist()))
+    if feature.is_measure and not feature.is_plain:
+        axis.set_major_formatter(text)
 
 
 def _histogram(ax: Axes, values: np.ndarray, labels: np.ndarray, colors: np.ndarray) -> None:
@@ -66,7 +88,8 @@ def _projected(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     leading = np.abs(axes).argmax(axis=1)
     axes *= np.sign(axes[[0, 1], leading])[:, None]
     names = [
-        f"component {i + 1}" + (f", mostly {label(model.feature_names[j])}" if axes[i, j] ** 2 > 0.5 else "")
+        f"component {i + 1}"
+        + (f", mostly {label(readable_names(model.schema)[j])}" if axes[i, j] ** 2 > 0.5 else "")
         for i, j in enumerate(leading)
     ]
     return points @ axes.T, centers @ axes.T, names

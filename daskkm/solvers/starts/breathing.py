@@ -60,7 +60,8 @@ def improve(
     for number in range(1, _MOST_BREATHS + 1):
         if not 1 < k < sample.n_rows or best.inertia == 0:
             break
-        in_sight = _promise(best) if best.tried_splits else max(gains[-_MOST_LETDOWNS:])
+        # One gain often opens the way to more, which no trial split can foresee.
+        in_sight = max(_promise(best), gains[-1]) if best.tried_splits else max(gains[-_MOST_LETDOWNS:])
         is_promising = in_sight > worthwhile and n_letdowns < _MOST_LETDOWNS
         if not (is_promising or (number <= plan.planned and n_failures < plan.patience)):
             break

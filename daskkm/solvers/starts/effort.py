@@ -106,11 +106,12 @@ class Effort:
         elif stage is Stage.LAST:
             fewest = self.tol <= 0.01
         planned = min(max(int(0.5 + in_a_moment + in_proportion), fewest), _MOST_BREATHS)
-        return Breaths(planned, patience=min(2 + int(in_a_moment / 6), 5 if self.k > 10 else 4))
+        is_costly = self.may_sweep and in_a_moment < 0.5
+        return Breaths(planned, 1 if is_costly else min(2 + int(in_a_moment / 6), 5 if self.k > 10 else 4))
 
     def worthwhile_gain(self, sample_rows: int) -> float:
         """The share of the inertia that earns a breath beyond those. Small samples promise too much."""
-        return 0.02 + self.tol / 4 + self.k / sample_rows / 4 * (sample_rows < self.n_rows)
+        return 0.012 + self.tol / 20 + self.k / sample_rows / 4 * (sample_rows < self.n_rows)
 
     def sweep_tol(self, sample_rows: int) -> float:
         """The share of the inertia that a sweep must gain to earn another: more, the longer it takes."""

@@ -37,7 +37,7 @@ class LloydSample:
         drawn = self._rows.draw(Sampler(seed, per_cost=(1.25 * count + 12) / clusters.inertia, packed=packed))
         labels, squares = space.backend.nearest(drawn, packed)
         # Each drawn row stands for the same cost, unless it alone costs more.
-        bids = squares * drawn.weights * np.random.default_rng(seed).random(len(labels))
+        bids = squares * drawn.weights * np.random.default_rng(seed).uniform(0.5, 1, len(labels))
         chosen = np.argsort(-bids, kind="stable")[:count]
         labels, squares, rows = labels[chosen], squares[chosen], space.as_centers(drawn.rows[chosen])
         # A centre on a typical row would win few others, so it only leans that way and splits the cluster.

@@ -12,8 +12,9 @@ EVERY_ROW = Sampler(0, per_row=1.0)
 NEARLY_ALL = 1.5  # A sample takes every row if there are at most this many times its size.
 
 _FEWEST_SEEN = 4  # rows, for a cluster's weight and cost to mean anything
-_OVERRATED = 8  # times its true weight
+_OVERRATED = 3  # times its true weight
 _NEGLIGIBLE = 0.01
+_HIGHEST_PRICE = 0.03  # of the inertia: a larger excess may be saved by moving centres, with no merge
 
 
 def uniform_sampler(statistics: Statistics, size: int, seed: int) -> Sampler:
@@ -75,12 +76,14 @@ def unforeseen(sampled: Clustering, actual: Clustering, space: Space) -> float:
     if excesses.sum() > _NEGLIGIBLE * actual.inertia:
         is_filled = actual.weights > 0
         merges = space.backend.search.ward_merges(actual.means[is_filled], actual.weights[is_filled], 1)
-        excesses = np.maximum(
-            excesses - np.r_[np.zeros(np.count_nonzero(~is_filled)), merges.costs, np.inf], 0
-        )
+        prices = np.r_[np.zeros(np.count_nonzero(~is_filled)), merges.costs, np.inf]
+        excesses = np.maximum(excesses - np.minimum(prices, _HIGHEST_PRICE * actual.inertia), 0)
     is_overrated = (
         sampled.weights / sampled.weights.sum() > _OVERRATED * actual.weights / actual.weights.sum()
     )
     is_glimpsed = sampled.sizes < np.minimum(2 * _FEWEST_SEEN, actual.sizes / 2)
     doubts = np.where(is_overrated, 1, is_glimpsed / np.maximum(sampled.sizes, 1))
-    return float(excesses.sum() / actual.inertia + doubts.mean() / 2)
+    worths = np.full(len(doubts), 0.5 / len(doubts))  # of one more centre, and of the next
+    if sampled.tried_splits:
+        worths = np.sort(sampled.split_gains)[::-1] / sampled.inertia
+    return float(excesses.sum() / actual.inertia + np.sort(doubts)[::-1] @ worths)

@@ -238,6 +238,24 @@ def weighted_tails(generator, n, d):
     return lognormal(generator, n, d), generator.poisson(2.0, n) * generator.lognormal(size=n)
 
 
+@kind
+def one_hot(generator, n, d):
+    rows = np.eye(d)[np.minimum(generator.zipf(1.5, n), d) - 1]
+    rows[:, -1] = generator.gamma(2, 0.3, n)
+    return rows
+
+
+@kind
+def unit_errors(generator, n, d):
+    return generator.gamma(9, size=(n, d)) * np.where(generator.random((n, 1)) < 0.002, 1000, 1)
+
+
+@kind
+def two_fill_values(generator, n, d):
+    rows, lots = generator.normal(50, 10, (n, d)), generator.random((n, d))
+    return np.select([lots < 0.002, lots > 0.9998], [-999, 99_999], rows).astype(np.float32)
+
+
 # Rows, features and k. Every kind meets all of SMALL, and every third of LARGE.
 SMALL = [
     (400, 3, 200),

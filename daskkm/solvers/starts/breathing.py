@@ -1,7 +1,7 @@
 """Moves centres from where they are least needed to where error is high, which local steps cannot do.
 
 One breath adds centres, lets them settle, and merges the cheapest pairs until k are left (after
-Fritzke's breathing k-means). It is kept only if it lowers the inertia.
+Fritzke's breathing k-means). It is undone if it raises the inertia.
 """
 
 from functools import partial
@@ -16,6 +16,7 @@ from daskkm.solvers.starts.effort import Effort, Stage
 
 _MOST_BREATHS = 100
 _FEWEST_ADDED = 3
+_ROUNDING = 1e-6  # of the inertia
 _MOST_LETDOWNS = 2  # breaths in a row that promised a worthwhile gain, and did not bring it
 _DARING = 4.0  # over √k: the spread of the logarithms by which weights are falsified
 
@@ -71,7 +72,7 @@ def improve(
         gains.append(gain := 1 - trial.inertia / best.inertia)
         n_failures += gain < min(3 * effort.tol, worthwhile)
         n_letdowns = n_letdowns + is_promising if gain < worthwhile / 2 else 0
-        best = trial if gain > 0 else best
+        best = trial if gain > -_ROUNDING else best  # An equal trial brings fresh splits.
     return sample.conclude(best)
 
 

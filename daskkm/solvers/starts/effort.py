@@ -61,6 +61,7 @@ class Effort:
             self.fewest_rows,
             min(self.n_rows / 32, 10 * self._rows_for_tol) * (1 if self.tol <= 0.01 else 0.6),
         )
+        wanted = max(wanted, min(self.n_rows / 12, 4 * _SMALLEST_PILOT))
         wanted = max(min(wanted, _LARGEST_SAMPLE_VALUES / self.n_features), 4 * self.k)
         return self.n_rows if self.n_rows <= NEARLY_ALL * wanted else int(wanted)
 
@@ -126,7 +127,7 @@ class Effort:
     @property
     def tolerable_error(self) -> float:
         """The share of the inertia that the last sample may have failed to foresee."""
-        return 0.01 if self.tol < 0.001 else 0.06 + self.tol / 4
+        return 0.01 if self.tol < 0.001 else 0.05 + self.tol / 5
 
     @property
     def _precision(self) -> float:

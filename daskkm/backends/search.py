@@ -44,6 +44,9 @@ class Clustering(NamedTuple):
     def tried_splits(self) -> bool:
         return bool(self.split_gains.size)
 
+    def without_splits(self) -> "Clustering":
+        return Clustering(self.centers, self.means, self.sizes, self.weights, self.inertias)
+
 
 class Merges(NamedTuple):
     means: np.ndarray  # of the clusters that are left

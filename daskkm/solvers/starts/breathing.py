@@ -15,7 +15,7 @@ from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.starts.effort import Effort, Stage
 
 _MOST_BREATHS = 100
-_FEWEST_ADDED = 3
+_FEWEST_AT_FIRST, _FEWEST_ADDED = 12, 3  # centres that a breath adds, before any has failed and after
 _ROUNDING = 1e-6  # of the inertia
 _MOST_LETDOWNS = 2  # breaths in a row that promised a worthwhile gain, and did not bring it
 _DARING = 4.0  # over √k: the spread of the logarithms by which weights are falsified
@@ -89,7 +89,7 @@ def _promise(clusters: Clustering) -> float:
 def _breath(sample: Sample, best: Clustering, number: int, n_failures: int) -> Clustering:
     """Each failure halves the number of centres that are added."""
     k = len(best.means)
-    count = max(k // 2 >> n_failures, _FEWEST_ADDED)
+    count = max(k // 2 >> n_failures, _FEWEST_ADDED if n_failures else _FEWEST_AT_FIRST)
     wider = sample.loosen(sample.widen(best, min(count, sample.n_rows - k), number), best)
     weights = wider.weights
     if count == _FEWEST_ADDED and n_failures % 2:

@@ -27,6 +27,7 @@ from daskkm.solvers.starts.plain import greedy_rows, random_rows
 from daskkm.solvers.starts.sampling import gathered, importance_sampler, unforeseen, uniform_sampler
 
 _MOST_REDRAWS = 4
+_SMALL_GROUP, _COSTLY_GROUP = 0.05, 0.01  # shares of its cluster's weight, and of all inertia
 
 
 def search(
@@ -84,10 +85,11 @@ class Search(NamedTuple):
             rows = self._gathered(rows, favouring(rows, size=large, seed=self.seed + 2))
             if rows.statistics.n_rows > 2 * large:  # Far rows abound, and any part would hold them all.
                 size = rows.statistics.n_rows
+        refine = partial(self.refine, rows, favouring(rows, size=size, seed=self.seed + 3), effort.last_rows)
         if not self.has_seen_all(pilot):
-            sampler = favouring(rows, size=size, seed=self.seed + 3)
-            refine = partial(self.refine, rows, sampler, effort.last_rows, pilot)
-            found = self.checkpoint.once("refined", Clustering, refine)
+            found = self.checkpoint.once("refined", Clustering, partial(refine, pilot))
+        if _leaves_far_groups(found):
+            found = self.checkpoint.once("far groups", Clustering, partial(refine, found.without_splits()))
         if not polishes:
             return found
         return LloydSample(rows, effort, self.seed, self.checkpoint).polish(found.centers)
@@ -134,3 +136,10 @@ class Search(NamedTuple):
     def _hartigan(self, centers: np.ndarray) -> Hartigan:
         space, statistics = self.prepared.rows.space, self.prepared.rows.statistics
         return space.backend.search.hartigan(centers, statistics.greatest - statistics.least, space.cosine)
+
+
+def _leaves_far_groups(found: Clustering) -> bool:
+    """A split takes one far group off a cluster. Where many compete, Lloyd's breaths try several at once."""
+    return bool(
+        ((found.split_shares < _SMALL_GROUP) & (found.split_gains > _COSTLY_GROUP * found.inertia)).any()
+    )

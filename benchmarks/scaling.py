@@ -104,3 +104,8 @@ def scaling() -> None:
     """Projected speed-ups of default fits on 1 to 16 one-thread workers. Takes most of an hour."""
     for case in JOBS:
         verdict(f"projected speed-up on {WORKERS[-1]} workers", measure(case, WORKERS), at_least=8)
+
+
+def sixteen_workers() -> None:
+    """The same for one job of 1.9 GB, on sixteen workers alone."""
+    verdict("projected speed-up", measure(Case("embedding", 1_500_000, 320, 4500), [16]), at_least=8)

@@ -7,8 +7,7 @@ from collections import Counter
 from typing import Any
 
 import pyarrow as pa
-from dask._task_spec import convert_legacy_graph
-from dask.task_spec import Alias, Task
+from dask._task_spec import Alias, Task, convert_legacy_graph
 
 
 def fused(graph: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:

@@ -19,6 +19,7 @@ from daskkm.solvers.choosing_k.scores import Score, scores_of
 from daskkm.solvers.events import Observer
 from daskkm.solvers.fit import Fitter
 from daskkm.solvers.lloyd import lloyd
+from daskkm.solvers.starts.breathing import merged
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.lloyd_sample import measured
 from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
@@ -110,7 +111,7 @@ def _fit_each(fitter: Fitter, ks: list[int]) -> tuple[list[np.ndarray], Callable
 
 
 def _search_each(fitter: Fitter, ks: list[int]) -> list[Clustering]:
-    """Each k has its own pilot. That of the largest shows the tail to the sample that all are refined on."""
+    """The largest k's pilot shows the tail to the sample that all are refined on."""
     prepared, checkpoint, rows = fitter.prepared, fitter.checkpoint, fitter.prepared.rows
     size = replace(fitter.effort(ks[-1]), asked_tol=min(fitter.settings.tol, _LOOSEST_TOL)).fewest_rows
 
@@ -120,28 +121,30 @@ def _search_each(fitter: Fitter, ks: list[int]) -> list[Clustering]:
             prepared, effort, int(np.random.default_rng([fitter.seed, k]).integers(2**61)), checkpoint
         )
 
-    def pilot(k: int) -> Clustering:
-        with checkpoint.stage(f"pilot of k {k}"):
-            return search(k).pilot()
-
-    largest = pilot(ks[-1])
+    largest = search(ks[-1]).pilot()
 
     @cache
     def shared() -> ShardedRows:
         sampler = importance_sampler(rows, largest, largest.mean_cost, size, search(ks[-1]).seed + 2)
         return gathered(rows, sampler, ks[-1], 4 * len(prepared.sample.rows))
 
-    def fit(k: int) -> Clustering:
+    def fit(k: int, larger: Clustering) -> Clustering:
         fitter.observer.phase(f"Fitting k = {k}")
-        found = largest if k == ks[-1] else pilot(k)
-        if not search(k).has_seen_all(found):
-            found = search(k).refine(shared(), EVERY_ROW, shared().statistics.n_rows, found)
+        pilot = largest if k == ks[-1] else search(k).pilot()
+        # Merging the clusters of the next larger k gives a second start, which knows the tail.
+        second = pilot._replace(centers=merged(larger.means, larger.weights, k, rows.space))
+        refine = partial(search(k).refine, shared(), EVERY_ROW, shared().statistics.n_rows)
+        own = checkpoint.once("own start", Clustering, partial(refine, pilot))
+        found = min(own, refine(second), key=lambda clustering: clustering.inertia)
         if search(k).has_seen_all(found):
             centers = lloyd(shared(), found.centers, 0, fitter.settings.max_iter, Checkpoint()).centers
             return found._replace(centers=centers)
         return found
 
-    return [checkpoint.once(f"fit of k {k}", Clustering, partial(fit, k)) for k in ks]
+    fits = [largest]
+    for k in reversed(ks):
+        fits.append(checkpoint.once(f"fit of k {k}", Clustering, partial(fit, k, fits[-1])))
+    return fits[:0:-1]
 
 
 def _total_squares(rows: ShardedRows, sample: Points) -> float:

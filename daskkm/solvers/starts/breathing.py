@@ -96,10 +96,10 @@ def _breath(sample: Sample, best: Clustering, number: int, n_failures: int) -> C
         # The cheapest merges mostly lead back to the same optimum. With false weights, others are tried.
         generator = np.random.default_rng([sample.seed, number, n_failures])
         weights = weights * generator.lognormal(0, _DARING / k**0.5, len(weights))
-    return sample.settle(_merged(wider.means, weights, k, sample.space), best, number)
+    return sample.settle(merged(wider.means, weights, k, sample.space), best, number)
 
 
-def _merged(means: np.ndarray, weights: np.ndarray, k: int, space: Space) -> np.ndarray:
+def merged(means: np.ndarray, weights: np.ndarray, k: int, space: Space) -> np.ndarray:
     """The k centres that are left after dropping empty clusters and merging the cheapest pairs."""
     filled = np.argsort(weights == 0, kind="stable")[: max(k, np.count_nonzero(weights))]
     if len(filled) == k:

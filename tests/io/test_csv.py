@@ -241,3 +241,17 @@ def test_duckdb_loads_no_extension():
         "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"
     )
     assert dialect.Parser(1)._database.sql(query).fetchall() == [(False, False)]
+
+
+def test_a_copy_that_is_made_again_has_the_same_bytes(tmp_path, monkeypatch):
+    """DuckDB's batches end where its buffers do, and so differ with its threads."""
+    monkeypatch.setattr(dialect, "_BUFFERS", {"buffer_size": 2**15, "max_line_size": 2**15})
+    monkeypatch.setattr(dialect, "_BATCH_BYTES", 2**16)
+    rows = "".join(f"{i / 7 if i % 999 else ''},t{i % 5}\n" for i in range(60_000))
+    with dask.config.set(num_workers=2):
+        copy = chunks_of(read_csv(saved(tmp_path / "a.csv", f"x,t\n{rows}"), ["x"]))[0].reader.file.copy
+    sent, first = pickle.loads(pickle.dumps(copy)), copy.open().read()
+    del copy
+    gc.collect()
+    assert sent.open().read() == first
+    assert sent.held is not None

@@ -22,7 +22,7 @@ class CellType(NamedTuple):
 
     def convert(self, cells: pa.Array) -> pa.Array:
         """Raises ArrowInvalid unless every cell is of this type."""
-        if self == TEXT:
+        if cells.type == self.arrow_type:
             return cells
         with suppress(pa.ArrowInvalid):
             self._convert(cells[:16])  # A cast is slow to fail for many cells.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,12 +19,13 @@ from dask.system import CPU_COUNT
 
 from daskkm.io.columns import features
 from daskkm.io.csv.cells import EMPTY, INTEGER, TEXT, CellType, number, sniffed_type
-from daskkm.io.csv.dialect import Dialect, Options, Parser
+from daskkm.io.csv.dialect import Dialect, NotFloats, Options, Parser
 from daskkm.io.csv.text import plain_text
 from daskkm.io.files.scratch import ScratchFile
 from daskkm.io.files.storage import File
 
 _MOST_THREADS = 4  # Each holds its buffers, and files are opened before a memory limit is known.
+_GROUP_BATCHES = 4  # in a row group of the copy
 
 # The copies in this process, by the path of the first copy. Another process holds on to the last that it
 # had to make, since the tasks of a file tend to come in a row.
@@ -41,7 +42,7 @@ class Copy:
     options: Options
     dialect: Dialect
     types: dict[str, CellType]
-    group_lengths: tuple[int, ...]
+    n_rows: int
     path: str
     held: ScratchFile | None
 
@@ -58,7 +59,7 @@ class Copy:
         with plain_text(self.original, self.options.encoding) as path:
             conversion = _Conversion(self.types, date_format=self.options.date_format)
             batches = conversion.batches(Parser(1).split(path, name, self.dialect))
-            if scratch.write_rows(batches) != self.group_lengths:
+            if scratch.write_rows(batches, _GROUP_BATCHES * self.dialect.batch_rows) != self.n_rows:
                 raise OSError("it gives other rows here than on the driver")
         return scratch
 
@@ -96,9 +97,13 @@ def parse_files(files: Sequence[File], options: Options) -> list[CsvFile]:
             differs = any(copy.types.get(name, TEXT) not in (TEXT, EMPTY) for name in texts)
             return parse(copy.original, texts) if differs else copy
 
-        copies = list(for_files.map(parse, files) if len(files) > 1 else map(parse, files))
-        texts = _in_conflict(copies)
-        copies = list(for_files.map(agree, copies))
+        try:
+            copies = list(for_files.map(parse, files))
+            texts = _in_conflict(copies)
+            copies = list(for_files.map(agree, copies))
+        finally:
+            parser.stop()  # After an error or Ctrl-C, the other files need not be finished.
+    pa.default_memory_pool().release_unused()
     features.require(options.types, {name for copy in copies for name in copy.types}, ", which `types` names")
     return [CsvFile(**vars(copy.original), copy=copy) for copy in copies]
 
@@ -113,14 +118,20 @@ def _parse(parser: Parser, file: File, options: Options, texts: Collection[str],
         for name, kind in {**options.types, **dict.fromkeys(texts, "text")}.items():
             if name in types:
                 types[name] = TEXT if kind == "text" else number(dialect.decimal)
-        scratch, lengths = ScratchFile(), None
-        while lengths is None:  # It ends, since each new start makes some type wider.
+        floats = frozenset(name for name, kind in types.items() if kind == number("."))
+        dialect, scratch = replace(dialect, floats=floats), ScratchFile()
+        while True:  # It ends, since each new start has a wider type, or no floats.
             conversion = _Conversion(types, dialect.decimal, options.date_format, map_columns)
-            with suppress(_TypesChanged):
-                lengths = scratch.write_rows(conversion.batches(parser.split(path, file.name, dialect)))
-            types = conversion.types
+            batches, types = conversion.batches(parser.split(path, file.name, dialect)), conversion.types
+            try:
+                n_rows = scratch.write_rows(batches, _GROUP_BATCHES * dialect.batch_rows)
+                break
+            except NotFloats:
+                dialect = replace(dialect, floats=frozenset())
+            except _TypesChanged:
+                continue
     file.check()
-    return Copy(file, options, dialect, types, lengths, scratch.path, scratch)
+    return Copy(file, options, dialect, types, n_rows, scratch.path, scratch)
 
 
 class _TypesChanged(Exception):

@@ -6,6 +6,7 @@ import codecs
 import glob
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -60,11 +61,17 @@ class Dialect:
     types: dict[str, str]  # as DuckDB names them, by column
     date_format: str | None
     time_format: str | None
+    batch_rows: int = 0
+    floats: frozenset[str] = frozenset()  # the columns that DuckDB converts as it splits, which is faster
 
     def rows(self, path: str) -> Iterator[tuple[int, list[str]]]:
         """The rows that DuckDB gives, each with its line."""
         rows = islice(numbered_rows(path, self.separator), self.skip_rows + self.header, None)
         return (row for row in rows if row[1] or len(self.types) == 1)
+
+
+class NotFloats(ValueError):
+    """A column of `Dialect.floats` holds something else too, such as NA."""
 
 
 class Parser:
@@ -73,7 +80,13 @@ class Parser:
     def __init__(self, n_threads: int) -> None:
         closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
         config: dict[str, Any] = {"threads": n_threads, "temp_directory": "", **dict.fromkeys(closed, False)}
+        config |= {"enable_external_file_cache": False, "read_ahead_depth": 0}
         self._database = duckdb.connect(config=config)
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        """End the splits that other threads are running."""
+        self._is_stopped = True
 
     def sniff(self, path: str, name: str, options: Options) -> Dialect:
         with _errors(path, name):
@@ -90,18 +103,22 @@ class Parser:
                 other = self._sniff(path, replace(options, separator=";", decimal=","))
                 found = max(found, other, key=lambda one: list(one.types.values()).count("DOUBLE"))
         _check(found, path, name, options)
-        return found
+        widest = max((len("".join(cells)) for _, cells in islice(found.rows(path), 64)), default=0)
+        return replace(found, batch_rows=max(1, _BATCH_BYTES // (widest + 4 * len(found.types))))
 
     def split(self, path: str, name: str, dialect: Dialect) -> Iterator[pa.RecordBatch]:
-        """The cells as text, in order. DuckDB's own casts would round 1.5 in a column of integers."""
+        """The cells in order. Most come as text: DuckDB would round 1.5 in a column of integers."""
+        kinds = ["DOUBLE" if column in dialect.floats else "VARCHAR" for column in dialect.types]
         arguments = _FIXED | _BUFFERS
         arguments |= {"delim": dialect.separator, "escape": dialect.escape, "auto_detect": False}
         arguments |= {"skip": dialect.skip_rows, "header": dialect.header}
-        arguments |= {"columns": {f"c{i}": "VARCHAR" for i in range(len(dialect.types))}}
-        widest = max((len("".join(cells)) for _, cells in islice(dialect.rows(path), 64)), default=0)
+        arguments |= {"columns": {f"c{i}": kind for i, kind in enumerate(kinds)}}
         with _errors(path, name), self._database.cursor() as cursor:
-            result = _call(cursor, "read_csv", path, arguments)
-            yield from result.to_arrow_reader(max(1, _BATCH_BYTES // (widest + 4 * len(dialect.types))))
+            cursor.execute("SET max_streaming_buffer_size = '4MB'")
+            for batch in _call(cursor, "read_csv", path, arguments).to_arrow_reader(dialect.batch_rows):
+                if self._is_stopped:
+                    raise CancelledError
+                yield batch
 
     def _sniff(self, path: str, options: Options) -> Dialect:
         given = {"delim": options.separator, "header": options.header, "skip": options.skip_rows}
@@ -171,6 +188,8 @@ def _errors(path: str, name: str) -> Iterator[None]:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         text = str(error).replace(path, name)
+        if "Conversion Error" in text:
+            raise NotFloats(f"{name} has a cell that is not a number.") from None
         with open(path, "rb") as file:
             head = file.read(_BATCH_BYTES)
         if "Invalid unicode" in text or "\ufffd" in head.decode(errors="replace")[:-1]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from helpers import model_at, rows_of
 from moto.server import ThreadedMotoServer
 
@@ -152,10 +153,19 @@ def test_a_fit_reads_the_store_once_and_stores_no_credentials(fs, bucket, option
         assert KEY.encode() not in stored and SECRET.encode() not in stored
 
 
-def test_a_table_in_a_store_is_refused(fs, bucket, options):
+def test_a_delta_table_in_a_store_is_read(fs, bucket, options, tmp_path):
+    for x in ([100.0], [1.0, 2.0]):
+        write_deltalake(
+            tmp_path, pa.table({"x": x, "k": ["a b"] * len(x)}), partition_by="k", mode="overwrite"
+        )
+    fs.put(str(tmp_path), f"{bucket}/table", recursive=True)
+    assert open_parquet(f"s3://{bucket}/table/", filters="k = 'a b'", storage_options=options).n_rows == 2
+
+
+def test_a_part_of_a_table_in_a_store_is_refused(fs, bucket, options):
     upload(fs, f"{bucket}/lake/table/k=1/a.parquet", [1.0])
     fs.pipe_file(f"{bucket}/lake/table/_delta_log/{0:020}.json", b"{}")
-    for path in ("", "lake/table/", "lake/table/k=1", "lake/*/*/*.parquet", "lake/table/k=1/*.parquet"):
+    for path in ("", "lake/table/k=1", "lake/*/*/*.parquet", "lake/table/k=1/*.parquet"):
         with pytest.raises(ValueError, match=f"s3://{bucket}/lake/table is a table in the Delta Lake format"):
             open_parquet(f"s3://{bucket}/{path}", storage_options=options)
     assert open_parquet(f"s3://{bucket}/d*/*.parquet", storage_options=options).n_rows == 12

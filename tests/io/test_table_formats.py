@@ -10,7 +10,7 @@ from helpers import rows_of, write
 from daskkm import read_parquet
 
 
-def test_a_delta_table_is_refused_but_its_current_files_are_read(tmp_path):
+def test_a_part_of_a_delta_table_is_refused_but_its_current_files_are_read(tmp_path):
     table = tmp_path / "lake" / "table"
     write_deltalake(table, pa.table({"x": [100.0] * 3, "k": [1] * 3}), partition_by="k")
     write_deltalake(table, pa.table({"x": [1.0, 2, 3], "k": [1, 1, 2]}), partition_by="k", mode="overwrite")
@@ -21,8 +21,8 @@ def test_a_delta_table_is_refused_but_its_current_files_are_read(tmp_path):
         tmp_path / "lake" / "**" / "*.parquet",
         tmp_path / "l*e" / "*" / "k=1",
     ]
-    for path in [table, table / "k=1", table.parent, tmp_path / "link", *globs, *by_the_shell]:
-        with pytest.raises(ValueError, match=r"table is a table in the Delta Lake format.*file_uris"):
+    for path in [table / "k=1", table.parent, tmp_path / "link", *globs, *by_the_shell]:
+        with pytest.raises(ValueError, match=r"table is a table in the Delta Lake format.*own folder"):
             read_parquet(path)
     assert sorted(rows_of(read_parquet(DeltaTable(table).file_uris()))[:, 0]) == [1, 2, 3]
 

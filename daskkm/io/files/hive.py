@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from daskkm.io.files.listing import Listing
 
-Keys = dict[str, int | str | None]
+Keys = dict[str, Any]  # None stands for null
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # Not "01", which a number would not give back.
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"

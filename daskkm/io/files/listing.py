@@ -18,7 +18,7 @@ from fsspec.utils import glob_translate
 
 from daskkm.io.files.formats import has_csv_suffix, has_parquet_suffix
 from daskkm.io.files.storage import File, Storage
-from daskkm.io.files.tables import refuse_tables, refuse_wildcard
+from daskkm.io.files.tables import DELTA_LOG, refuse_tables, refuse_wildcard
 from daskkm.io.files.urls import without_query
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -31,6 +31,7 @@ class Listing:
     storage: Storage
     root: str = field(repr=False)  # the deepest folder that the path names
     files: list[File]
+    is_delta: bool = False  # whether the root is a Delta table, whose log must yet choose among the files
 
     def would_include(self, path: str) -> bool:
         """Whether a new file at this resolved path would be part of the listing."""
@@ -67,6 +68,8 @@ def list_paths(paths: Paths, options: Mapping[str, Any] | None) -> list[Listing]
     if not named or not all(named):
         raise ValueError("No path was given. Name a file, a folder or a glob.")
     listings = [_list(Storage(path, options)) for path in named]
+    if len(listings) > 1 and (tables := [listing for listing in listings if listing.is_delta]):
+        raise ValueError(f"{tables[0].storage.name(tables[0].root)} is a Delta table. Pass it alone.")
     if len(local := [listing for listing in listings if not listing.storage.remote]) > 1:
         refuse_wildcard(local[0].storage, {file.path for listing in local for file in listing.files})
     return _named_apart(listings)
@@ -95,6 +98,8 @@ def _list(storage: Storage) -> Listing:
         files = [_file(storage, name, found) for name, found in zip(visible, infos, strict=True)]
     if not (info or search.files):
         raise FileNotFoundError(f"No file matches {storage.name(path)}.{_suggestion(storage)}")
+    if info and posixpath.join(root, DELTA_LOG) in search.folders and not storage.is_web:
+        return Listing(storage, root, files, is_delta=True)
     refuse_tables(storage, visible, search.seen, covered=root)
     return Listing(storage, root, files)
 
@@ -106,6 +111,11 @@ class _Search:
         self.storage = storage
         self.files: dict[str, Any] = {}
         self.seen: set[str] = set()  # also what is hidden or does not match
+
+    @property
+    def folders(self) -> set[str]:
+        """What may be one. An object store lists only the files."""
+        return self.seen | set(map(posixpath.dirname, self.seen))
 
     def add_folder(self, folder: str) -> None:
         for path, entry in self._entries(folder, deep=True).items():

@@ -15,11 +15,11 @@ from urllib.parse import unquote
 
 from daskkm.io.files.storage import Storage
 
-_DELTA, _DELTA_LOG = "Delta Lake", "_delta_log"
+_DELTA, DELTA_LOG = "Delta Lake", "_delta_log"
 
 # The folder of each format's log and, where its name is an everyday one, a file that it must hold.
 _LOGS = {
-    _DELTA_LOG: (_DELTA, None),
+    DELTA_LOG: (_DELTA, None),
     ".hoodie": ("Apache Hudi", None),
     "_spark_metadata": ("Spark Structured Streaming", None),
     "metadata": ("Apache Iceberg", re.compile(r".*\.metadata\.json(\.gz)?|version-hint\.text|snap-.*\.avro")),
@@ -63,7 +63,7 @@ def refuse_wildcard(storage: Storage, files: Collection[str]) -> None:
     """
     parents = {posixpath.dirname(path) for path in files}
     for table in sorted(_with_ancestors(parents)):
-        if (commits := sorted(glob(f"{escape(table)}/{_DELTA_LOG}/*.json"))) and all(
+        if (commits := sorted(glob(f"{escape(table)}/{DELTA_LOG}/*.json"))) and all(
             path in files for parent in parents for path in glob(f"{escape(parent)}/*.parquet")
         ):
             last_actions = {f"{table}/{path}": action for path, action in _delta_actions(commits)}
@@ -119,9 +119,9 @@ def _with_ancestors(paths: Iterable[str]) -> set[str]:
 
 
 def _refuse(storage: Storage, table: str, name: str) -> NoReturn:
-    example = ", such as deltalake.DeltaTable(path).file_uris()" if name == _DELTA else ""
+    first = "the table's own folder alone, with filters for a part of it, or " if name == _DELTA else ""
     raise ValueError(
         f"{storage.name(table)} is a table in the {name} format: its log decides which files count, and the "
-        f"others hold deleted or unfinished rows. Pass a list of its current files{example}. If it marks "
+        f"others hold deleted or unfinished rows. Pass {first}a list of its current files. If it marks "
         "deleted rows apart from those files, export it to plain Parquet instead."
     )

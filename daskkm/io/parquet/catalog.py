@@ -15,11 +15,13 @@ from daskkm.io.columns.layout import common_type
 from daskkm.io.files.formats import has_parquet_suffix
 from daskkm.io.files.hive import hive_keys
 from daskkm.io.files.listing import Paths, list_paths
+from daskkm.io.parquet.delta import current_snapshot
 from daskkm.io.parquet.filters import Filter
 from daskkm.io.parquet.footers import Columns, Footer, read_footer
 from daskkm.io.parquet.scanning import SCAN_ROWS, FileReader, RowGroup
 
 _PROBED_FILES = 256
+_BEHIND_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Catalog:
@@ -27,12 +29,16 @@ class Catalog:
 
     def __init__(self, path: Paths, filters: Any, storage_options: Mapping[str, Any] | None) -> None:
         self.filter = Filter.of(filters)
-        self.listings = list_paths(path, storage_options)
+        self.listings = list(list_paths(path, storage_options))
         self.each = max((listing.storage for listing in self.listings), key=lambda one: one.n_threads).each
         self.name = self.listings[0].storage.name(self.listings[0].storage.path)
         if len(self.listings) > 1:
             self.name += f" and {len(self.listings) - 1:,} more"
-        self.key_types, keys = hive_keys(self.listings)
+        self._declared: dict[str, pa.DataType] = {}  # the columns that a table has, whatever its files store
+        if self.listings[0].is_delta:
+            self.listings[0], self._declared, self.key_types, keys = current_snapshot(self.listings[0])
+        else:
+            self.key_types, keys = hive_keys(self.listings)
         self.footers = self._read_footers(keys)
         self.filled = [footer for footer in self.footers if footer.groups]
         # Empty files have no say in the types, as some writers give them none.
@@ -43,7 +49,7 @@ class Catalog:
         self.index = {name for footer in self.footers for name in footer.index}
         stored = [name for footer in self._examples for name in footer.columns.types]
         ranges = [name for footer in self._examples for name in footer.reader.ranges]
-        self.names = dict.fromkeys(chain(stored, ranges, self.key_types))
+        self.names = dict.fromkeys(chain(self._declared, stored, ranges, self.key_types))
         self.fields = {name for footer in self._examples for name in footer.columns.fields}
         self._counts: list[list[int]] | None = None
         self._time_units: dict[str, str] = {}
@@ -53,7 +59,8 @@ class Catalog:
         """Each type of a column, with a file that has it. A hive key takes the type that files give it."""
         storing = [footer for footer in self._examples if name not in footer.reader.keys]
         found = {footer.type_of(name): footer.reader.file.name for footer in storing or self._examples}
-        return {kind: source for kind, source in found.items() if kind is not None}
+        plain = _BEHIND_VIEWS if len(found) > 1 else {}  # Arrow finds no type in common with a view.
+        return {plain.get(kind, kind): source for kind, source in found.items() if kind is not None}
 
     def require(self, name: str) -> None:
         """Raise unless every file has this column."""
@@ -153,11 +160,12 @@ class Catalog:
         files = [file for listing in self.listings for file in listing.files]
         typed = [{name: (values.get(name), kind) for name, kind in self.key_types.items()} for values in keys]
         named = {listing.storage.path for listing in self.listings}
+        nulls = {name: (None, kind) for name, kind in self._declared.items()}
         schemas: dict[bytes, Columns] = {}
 
         def read(i: int) -> Footer | None:
-            required = files[i].path in named or has_parquet_suffix(files[i].path)
-            return read_footer(files[i], typed[i], self.filter, schemas, required)
+            required = files[i].path in named or has_parquet_suffix(files[i].path) or bool(nulls)
+            return read_footer(files[i], nulls | typed[i], self.filter, schemas, required)
 
         def stores_a_key(i: int) -> bool:
             with suppress(OSError, ValueError):  # A file that the filter leaves out need not be readable.

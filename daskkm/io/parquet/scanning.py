@@ -22,7 +22,7 @@ _LARGE_FOOTER_BYTES = 2**14
 _MOST_MICROSECONDS = 2**63 // 1000 - 1  # that still fit as nanoseconds
 
 # The last large footer that this process parsed, since the chunks of a file tend to be read in a row.
-_last_footer: dict[tuple[str, File], pq.FileMetaData] = {}
+_last_footer: dict[tuple[str, str, int, str], pq.FileMetaData] = {}
 
 
 class RowGroup(NamedTuple):
@@ -111,7 +111,7 @@ class FileReader:
     def open(self, n_columns: int = 1, int96_unit: str = "us") -> Iterator[Callable[..., pq.ParquetFile]]:
         """Gives a function that opens the file with further options. Its readers share one stream."""
         self.file.check()
-        key = self.file.storage.token, self.file
+        key = self.file.storage.token, self.file.path, self.file.size, self.file.stamp
         metadata = _last_footer.get(key)
 
         def open_file(**options: Any) -> pq.ParquetFile:
@@ -176,8 +176,10 @@ class FileReader:
         value, kind = self.keys[name]
         if value is None:
             return pa.nulls(len(positions), kind)
-        if isinstance(value, int):
+        if kind == pa.int64():
             return arrow.from_numpy(np.full(len(positions), value, np.int64))
+        if not isinstance(value, str):  # A Delta table's keys have any type.
+            return pa.repeat(pa.scalar(value, kind), len(positions))
         zeros = arrow.from_numpy(np.zeros(len(positions), np.int32))
         return pa.DictionaryArray.from_arrays(zeros, arrow.from_text(value), safe=False)
 

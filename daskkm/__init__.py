@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING, Any
 from daskkm.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from daskkm.api.dataset import Dataset, read_csv, read_parquet
+    from daskkm.api.dataset import Dataset, read_array, read_csv, read_parquet
     from daskkm.api.estimator import KMeans, load
     from daskkm.api.select_k import Selection, select_k
     from daskkm.deploy.launch import cluster
 
-__all__ = ["Dataset", "KMeans", "Selection", "cluster", "load", "read_csv", "read_parquet", "select_k"]
+__all__ = [
+    "Dataset",
+    "KMeans",
+    "Selection",
+    "cluster",
+    "load",
+    "read_array",
+    "read_csv",
+    "read_parquet",
+    "select_k",
+]
 
 # Imported on first use, so that workers never load scikit-learn and `daskkm --help` loads nothing.
 _HOMES = {
     "Dataset": "api.dataset",
+    "read_array": "api.dataset",
     "read_csv": "api.dataset",
     "read_parquet": "api.dataset",
     "cluster": "deploy.launch",

@@ -1,18 +1,25 @@
-"""`read_parquet` and `read_csv`, and what they return."""
+"""`read_parquet`, `read_csv` and `read_array`, and what they return."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from daskkm.io.files.listing import Paths, list_paths
+from daskkm.io.grids.source import open_grid
 from daskkm.io.parquet.source import open_parquet
 from daskkm.io.source import Source
+from daskkm.io.stored_arrays import open_stored_array
 
 if TYPE_CHECKING:
     import dask.array as da
+    import h5py
+    import xarray
+    import zarr
+    from numpy.typing import ArrayLike
 
 Condition = tuple[str, str, Any]
 Filters = str | Sequence[Condition] | Sequence[Sequence[Condition]] | None
@@ -68,7 +75,7 @@ class Dataset:
         -------
         dask.array.Array
             Its chunks are the row groups that a fit reads, except that tiny ones are fused and those
-            above 160 MB are cut. Fitting it is the same job as fitting this dataset.
+            above 128 MiB are cut. Fitting it is the same job as fitting this dataset.
         """
         from daskkm.engine.one_pass import to_dask_array
 
@@ -95,8 +102,8 @@ def read_parquet(
     Parameters
     ----------
     path : path or list of paths
-        A file, folder, glob or URL. A list keeps its order; folders and globs sort naturally,
-        part.2 before part.10.
+        A file, folder, glob or URL, or the folder of a Delta table. A list keeps its order; folders and
+        globs sort naturally, part.2 before part.10.
     columns : list of str, "all" or None
         The features: names of number or vector columns, or "all" for every numeric one.
         They may be left out where the choice is obvious.
@@ -178,3 +185,35 @@ def read_csv(
 
     options = Options(separator, decimal, header, skip_rows, encoding, date_format, dict(types or {}))
     return Dataset(open_csv(list_paths(path, storage_options), columns, filters, options))
+
+
+def read_array(
+    x: ArrayLike | da.Array | xarray.DataArray | zarr.Array | h5py.Dataset | str | os.PathLike[str],
+    feature_axis: int | str = -1,
+    nodata: float | None = None,
+) -> Dataset:
+    """Take each pixel of an image or a cube as a row. Nothing is read until it is needed.
+
+    `labels_`, `predict` and `transform` then come in the shape of the other axes: lazily for Zarr and Dask,
+    and with the coordinates of a DataArray.
+
+    Parameters
+    ----------
+    x : array or path
+        A NumPy, Dask, Zarr, HDF5 or xarray array in any chunks, or the path of a .npy file or Zarr array.
+    feature_axis : int or str
+        The axis of the bands, channels or times that describe a pixel. For a DataArray it may be a name.
+    nodata : number, NaN or None
+        A pixel with this value in any feature is left out of a fit and labelled −1, as a masked one is.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> scene = daskkm.read_array("scene.zarr", feature_axis=0, nodata=0)
+    >>> daskkm.KMeans(8).fit(scene).labels_.to_zarr("land_cover.zarr")
+    """
+    array = open_stored_array(x) if isinstance(x, str | os.PathLike) else x
+    return Dataset(open_grid(array, feature_axis, nodata))

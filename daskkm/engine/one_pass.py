@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -19,6 +20,8 @@ from daskkm.engine.graphs import ShardGraph, Step
 from daskkm.engine.memory import MemoryLimit, MemoryPlan
 from daskkm.engine.shards import Shard, Slice
 from daskkm.io.chunks import Chunk, ChunkGraph, unique_name
+from daskkm.io.grids.pixels import LoadedBox
+from daskkm.io.grids.source import GridSource
 from daskkm.io.source import Source
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 RowFunction = Callable[[np.ndarray], np.ndarray]
 
 _SMALL_CHUNK_BYTES = 2**22
+_BOXES_IN_FLIGHT = 4  # results: of the rows, spread over the box, and those that wait for what comes after
 
 _gates: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
@@ -44,6 +48,8 @@ def per_row(
     source: Source, function: RowFunction, empty: np.ndarray, needs_of: NeedsOf, memory_limit: MemoryLimit
 ) -> Any:
     """`function(rows)` of every block. `empty` is its result for no rows."""
+    if isinstance(source, GridSource):
+        return source.in_own_form(_per_pixel(source, function, empty, needs_of, memory_limit))
     if source.in_memory:
         result = np.empty((source.n_rows or 0, *empty.shape[1:]), empty.dtype)
         with one_pass(source, needs_of, memory_limit) as executor:
@@ -55,7 +61,7 @@ def per_row(
     shards = Threads(memory_limit).stream(_chunks(source), needs_of, holds_results=True)
     step: Step = partial(_of_shard, function, empty)
     if memory_limit is not None:
-        step = partial(_within_limit, unique_name("label"), step)
+        step = partial(_within_limit, unique_name("label"), shards.slots[0].plan.threads, step)
     own_form = source.map_chunks(partial(_of_chunk, step, shards.slots[0].plan), empty)
     return _lazy_array("label", source, shards, step, empty) if own_form is None else own_form
 
@@ -71,6 +77,25 @@ def to_dask_array(source: Source) -> da.Array:
     array = _lazy_array("read", source, shards, partial(_of_shard, np.asarray, empty), empty)
     array.dask.layers[array.name].__daskkm_source__ = source  # A fit then reads the source itself.
     return array
+
+
+def _per_pixel(
+    source: GridSource, function: RowFunction, empty: np.ndarray, needs_of: NeedsOf, memory_limit: MemoryLimit
+) -> Any:
+    """Box by box, so that the result has the shape of the grid and needs no count of the pixels with data."""
+    memory_limit = None if current_client() and not source.in_memory else memory_limit
+    needs = needs_of(prod(source.grid_shape))
+    plan = Threads(memory_limit).slots(needs)[0].plan
+    of_box = partial(_of_box, partial(_of_shard, function, empty), plan)
+    if memory_limit is not None:
+        of_box = partial(_within_limit, unique_name("label"), plan.threads, of_box)
+    most_bytes = min(plan.room // _BOXES_IN_FLIGHT, LARGEST_SHARD_BYTES)
+    lazy = source.map_boxes(of_box, empty, max(1, most_bytes // needs.state_bytes))
+    if not source.in_memory:
+        return lazy
+    result = np.empty(lazy.shape, lazy.dtype)
+    lazy.store(result, lock=False, scheduler="threads", num_workers=plan.threads)
+    return result
 
 
 def _chunks(source: Source) -> ChunkGraph:
@@ -98,10 +123,10 @@ def _lazy_array(phase: str, source: Source, shards: ShardGraph, step: Step, empt
     return da.Array(graph, name, (lengths, *((size,) for size in empty.shape[1:])), meta=empty)
 
 
-def _within_limit(name: str, step: Step, shard: Shard, plan: MemoryPlan) -> Any:
+def _within_limit(name: str, n_threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """Dask may start more tasks at once than the limit can feed."""
-    with _gates.setdefault(name, threading.Semaphore(plan.threads)):
-        return step(shard, plan)
+    with _gates.setdefault(name, threading.Semaphore(n_threads)):
+        return function(*arguments)
 
 
 def _fill(function: RowFunction, result: np.ndarray, shard: Shard, plan: MemoryPlan) -> np.ndarray:
@@ -122,3 +147,8 @@ def _of_shard(function: RowFunction, empty: np.ndarray, shard: Shard, plan: Memo
 
 def _of_chunk(step: Step, plan: MemoryPlan, chunk: Chunk) -> np.ndarray:
     return step(Shard([Slice(chunk, 0, chunk.n_rows, 0, None)]), plan)
+
+
+def _of_box(step: Step, plan: MemoryPlan, load: Callable[[], LoadedBox]) -> np.ndarray:
+    box = load()
+    return box.spread(_of_chunk(step, plan, box))

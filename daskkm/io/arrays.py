@@ -51,11 +51,16 @@ class ArraySource(InMemorySource):
 
 
 def check_shape(shape: tuple[float, ...]) -> None:
+    if len(shape) > 2:
+        raise ValueError(
+            f"Expected a 2-D array of rows, got a {len(shape)}-D array of shape {shape}. To cluster the "
+            "pixels of an image or a cube, pass daskkm.read_array(X, feature_axis=-1). Reshape your data to "
+            "cluster whole images: X.reshape(len(X), -1)."
+        )
     if len(shape) != 2:
         raise ValueError(
             f"Expected a 2-D array of rows, got a {len(shape)}-D array of shape {shape}. Reshape your data: "
-            "X.reshape(-1, 1) if it has one feature, X.reshape(1, -1) if it is one row, "
-            "or X.reshape(len(X), -1) to flatten each row."
+            "X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one row."
         )
     for size, what in zip(shape, ("sample", "feature"), strict=True):
         if size == 0:

@@ -15,6 +15,7 @@ from daskkm.io.source import Request, Source
 _FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
 _SERIES = {(library, "Series") for library in ("pandas", "polars", "dask")}
 _ARROW_ARRAYS = {("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}
+_QUERIES = {("polars", "LazyFrame"), ("pyarrow", "Dataset"), ("pyarrow", "Scanner")}
 _STORED_ARRAYS = {("zarr", "Array"), ("h5py", "Dataset"), ("netCDF4", "Variable"), ("xarray", "Variable")}
 
 
@@ -26,7 +27,7 @@ def open_source(
     keep: Sequence[str] = (),
     flat: bool = False,
 ) -> Source:
-    """The source of `X`: a Dataset, paths, a Dask collection, a frame, a series, a table or an array.
+    """The source of `X`: a Dataset, paths, a Dask collection, a frame, a series, a stream or an array.
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
     `features` are the columns to read and their encodings, for input that has named columns.
@@ -75,8 +76,10 @@ def _convert(X: Any, request: Request, flat: bool = False) -> Source:
         from daskkm.io.stored_arrays import StoredArraySource
 
         return StoredArraySource(X, request)
-    if ("polars", "LazyFrame") in kinds:
-        raise ValueError("A Polars LazyFrame has no rows yet. Pass X.collect(), or the path of its Parquet.")
+    if kinds & _QUERIES or hasattr(type(X), "__arrow_c_stream__"):
+        from daskkm.io.streams import StreamSource
+
+        return StreamSource(X, request)
     rows = numeric_array(X, "X")
     return ArraySource(rows[:, None] if flat and rows.ndim == 1 else rows, request)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from daskkm.io import arrays
 from daskkm.io.chunks import ArrayChunk, Block, Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns import numbers
+from daskkm.io.columns.features import listing
+from daskkm.io.files.storage import Storage
 from daskkm.io.source import Request, Source, positional_names
 
 _LARGEST_BAND = 2**26  # bytes
@@ -32,73 +35,50 @@ class _SlicedChunk(Chunk):
         return int(self.array.shape[0])
 
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        self.check()
         step = max(1, block_rows // self.band_rows) * self.band_rows
         while start < stop:
             span = slice(start, min(stop, start - start % self.band_rows + step))
             band = ArrayChunk(
-                self._read(span), self.dtype, None if self.weights is None else self.weights[span]
+                read_part(self.array, span).reshape(span.stop - start, -1),
+                self.dtype,
+                None if self.weights is None else self.weights[span],
             )
             for block in band.blocks(0, band.n_rows, block_rows):  # A view would keep the whole band alive.
                 yield block._replace(rows=block.rows.copy()) if band.n_rows > block_rows else block
             start, band = span.stop, None  # type: ignore[assignment]
 
-    def _read(self, span: slice) -> np.ndarray:
-        return numbers.numeric_array(self.array[span], "X")
-
-
-class _MappedChunk(_SlicedChunk):
-    def _read(self, span: slice) -> np.ndarray:
-        """Mapped pages count as the process's memory until they are handed back."""
-        rows = np.array(self.array[span], self.dtype, order="C")
-        if self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):  # That mode's edits are in those pages.
-            self.array._mmap.madvise(mmap.MADV_DONTNEED)
-        return rows
-
-
-class _ZarrChunk(_SlicedChunk):
-    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
-        self.check()
-        return super().blocks(start, stop, block_rows)
-
     def is_costly(self, start: int, n_rows: int) -> bool:
-        return type(self.array.store).__name__ not in ("LocalStore", "MemoryStore")
+        return is_remote(self.array)
 
     def check(self) -> None:
-        """Where the store is absent, Zarr would give its fill value for every row."""
-        import zarr
-
-        try:
-            zarr.open_array(self.array.store, path=self.array.path, mode="r")
-        except (OSError, ValueError):
-            raise FileNotFoundError("The Zarr array is gone, or not visible from here.") from None
-
-
-_CHUNKS = {"zarr": _ZarrChunk, "numpy": _MappedChunk}
+        check_reachable(self.array)
 
 
 class StoredArraySource(Source):
     named = False
 
     def __init__(self, data: Any, request: Request) -> None:
-        arrays.check_shape(data.shape)
+        is_flat = len(data.shape) == 1  # and so one feature
+        arrays.check_shape(shape := (*data.shape, 1) if is_flat else data.shape)
         numbers.check_numeric(dtype := np.dtype(data.dtype), "X")
         arrays.refuse_names(request)
         super().__init__(data, request)
-        library = "numpy" if isinstance(data, np.memmap) else type(data).__module__.partition(".")[0]
-        self.in_memory = library != "zarr"  # An open file cannot be sent to another process.
-        n_rows, width = data.shape
-        tile_rows, tile_width = _tile_shape(data)
+        self.in_memory = not can_be_sent(data)
+        n_rows, width = shape
+        self._width = width
+        tile_rows, tile_width = (*tile_shape(data), 1)[:2]
         band_rows = max(1, min(tile_rows, n_rows, _LARGEST_BAND // (width * dtype.itemsize)))
-        at_once = min(_TILES_AT_ONCE if library == "zarr" else 1, -(-width // tile_width))
+        at_once = min(_TILES_AT_ONCE if _is_zarr(data) else 1, -(-width // tile_width))
         self._reader_bytes = (
             band_rows * width + 2 * at_once * min(tile_rows, n_rows) * tile_width
         ) * dtype.itemsize
         weights = None if request.weight is None else arrays.row_weights(request.weight, n_rows)
-        self._chunk = _CHUNKS.get(library, _SlicedChunk)(data, numbers.float_type(dtype), weights, band_rows)
+        self._chunk = _SlicedChunk(data, numbers.float_type(dtype), weights, band_rows)
 
     @property
     def feature_names(self) -> list[str]:
-        return positional_names(self.data.shape[1])
+        return positional_names(self._width)
 
     @property
     def dtype(self) -> np.dtype:
@@ -119,8 +99,65 @@ class StoredArraySource(Source):
         self._chunk.check()
 
 
-def _tile_shape(array: Any) -> tuple[int, int]:
+def open_stored_array(path: str | os.PathLike[str]) -> Any:
+    """A .npy file as a memory map, and anything else as a Zarr array."""
+    storage = Storage(path)
+    name = storage.name(storage.path)
+    if name.lower().endswith(".npy"):
+        if storage.remote:
+            raise ValueError(f"{name} must be on a local disk. Copy it there, or store the array as Zarr.")
+        try:
+            return np.lib.format.open_memmap(storage.path, mode="r")
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"{name} is not a whole .npy file of numbers: {error}") from None
+    try:
+        import zarr
+    except ImportError:
+        raise ValueError(f"To read {name} as Zarr, pip install 'daskkm[zarr]'.") from None
+    with storage.errors(f"Cannot open {name}"):
+        found = zarr.open(storage.fs.get_mapper(storage.path) if storage.remote else storage.path, mode="r")
+        if isinstance(found, zarr.Array):
+            return found
+        inside = listing(sorted(found.keys()))
+    raise ValueError(f"{name} is a Zarr group. Add the name of one of its arrays to the path: {inside}.")
+
+
+def read_part(array: Any, key: Any) -> np.ndarray:
+    if not (isinstance(array, np.memmap) and (pages := getattr(array, "_mmap", None))):
+        return numbers.numeric_array(array[key], "X")
+    part = np.array(array[key], order="C")
+    # Mapped pages count as the process's memory until they are handed back. In mode "c" they hold its edits.
+    if array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)
+    return part
+
+
+def tile_shape(array: Any) -> tuple[int, ...]:
     """What the file compresses as one."""
     encoding = getattr(array, "encoding", {})  # xarray's
     tile: Any = getattr(array, "chunks", None) or encoding.get("chunksizes") or encoding.get("chunks") or ()
-    return (int(tile[0]), int(tile[1])) if len(tile) == 2 else (1, array.shape[1])
+    return tuple(map(int, tile)) if len(tile) == len(array.shape) else (1,) * len(array.shape)
+
+
+def can_be_sent(array: Any) -> bool:
+    """An open file cannot be sent to another process."""
+    return _is_zarr(array)
+
+
+def is_remote(array: Any) -> bool:
+    return _is_zarr(array) and type(array.store).__name__ not in ("LocalStore", "MemoryStore")
+
+
+def check_reachable(array: Any) -> None:
+    """Where its store is absent, Zarr would give the fill value for every row."""
+    if _is_zarr(array):
+        import zarr
+
+        try:
+            zarr.open_array(array.store, path=array.path, mode="r")
+        except (OSError, ValueError):
+            raise FileNotFoundError("The Zarr array is gone, or not visible from here.") from None
+
+
+def _is_zarr(array: Any) -> bool:
+    return type(array).__module__.partition(".")[0] == "zarr"

@@ -157,7 +157,7 @@ def test_a_bad_row_is_reported_by_position():
         (np.ones((12, 0)), r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
         (FRAME[["a", "a"]], "two columns named 'a'"),
         (pd.DataFrame({"a": [1, "b"]}), "column 'a'"),
-        (pl.LazyFrame({"a": [1]}), "collect"),
+        (pl.LazyFrame({"a": [1]}).head(0), "no rows"),
     ],
 )
 def test_input_that_is_not_rows_of_numbers(source, message):

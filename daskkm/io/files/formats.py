@@ -17,3 +17,10 @@ def has_csv_suffix(path: str, named: bool = False) -> bool:
     """A .txt file in a folder is more likely a note, so it counts only if it was `named`."""
     suffixes = "csv|tsv|tab|psv" + "|txt" * named
     return re.search(rf"\.({suffixes}){_PACKED}", without_query(path).lower()) is not None
+
+
+def is_array_path(path: str) -> bool:
+    """A .npy file, or a Zarr store or something within one."""
+    return not has_parquet_suffix(path) and bool(
+        re.search(r"\.npy$|\.zarr(/|$)", without_query(path).lower())
+    )

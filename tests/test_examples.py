@@ -9,8 +9,8 @@ from nbclient import NotebookClient
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = {  # the arguments, and lines that must be printed
     "quick_start.py": ([], ["Best k: 4", "report.html"]),
-    "raw_table.py": ([], ["50%: 2 km for 7, around 08:3", "paid by cash 80%, card 20%", "in segment 1"]),
     "raster.py": (["600"], ["middle is water", "ring is forest", "first corner is soil", "no data: -1"]),
+    "raw_table.py": ([], ["50%: 2 km for 7, around 08:3", "paid by cash (80%), card (20%)", "in segment 1"]),
     "ages.py": ([], ["36.25    15.33", "45.90    18.56", "4   47.89    19.50  1095.389"]),
     "larger_than_memory.py": (["6"], ["within 150MB", "Wrote 3,000,000 labels"]),
     "embeddings.py": ([], ["astronomy", "baking", "chess", "gardening", "sailing"]),

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns.features import listing
-from daskkm.io.columns.schema import Feature, Schema
+from daskkm.io.columns.schema import Feature, Schema, schema_of_numbers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,7 +61,7 @@ class Source(ABC):
     @cached_property
     def schema(self) -> Schema:
         """How the rows are made from the source's columns."""
-        return Schema.of_numbers(self.feature_names)
+        return schema_of_numbers(tuple(self.feature_names))
 
     @property
     def columns(self) -> list[str]:
@@ -156,7 +156,7 @@ class ColumnSource(Source):
 
     @cached_property
     def schema(self) -> Schema:
-        return self.layout.schema if self.named else Schema.of_numbers(self.feature_names)
+        return self.layout.schema if self.named else schema_of_numbers(tuple(self.feature_names))
 
     @property
     def n_features(self) -> int:

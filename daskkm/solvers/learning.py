@@ -70,7 +70,7 @@ class Encoded:
         if given := settings.feature_weights:
             weights = schema.spread([float(given.get(feature.column, 1)) for feature in schema.features])
         self.space = Space(schema.names, settings.metric, settings.missing, feature_weights=weights)
-        self._numbers = schema.spread([feature.kind != "category" for feature in schema.features])
+        self._numbers = schema.gappy
 
     def start(self, init: Any) -> Any:
         """A start that is a table of the raw columns is encoded as any other rows are."""

@@ -120,5 +120,5 @@ def _commonest(feature: Feature, shares: np.ndarray) -> Sequence[tuple[str, floa
 def _shares_text(feature: Feature, shares: np.ndarray) -> str:
     ranked = enumerate(_commonest(feature, shares)[:_MOST_SHARES])
     return ", ".join(
-        f"{label(name, 24)} {share:.0%}" for i, (name, share) in ranked if not i or share >= _LEAST_SHARE
+        f"{label(name, 24)} ({share:.0%})" for i, (name, share) in ranked if not i or share >= _LEAST_SHARE
     )

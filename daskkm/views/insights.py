@@ -84,7 +84,7 @@ class Insights:
             return f"{label(self.names[i], 24)} {self.profiles[cluster, i]:+.1f}σ"
         if feature.kind == "category":
             value = label(feature.category_names[i - place.start], 24)
-            return f"{label(feature.column, 24)} {value} {center[i]:.0%}"
+            return f"{label(feature.column, 24)}={value} ({center[i]:.0%})"
         return f"{label(feature.column, 24)} around {position(feature.kind, center[place])}"
 
     def largest(self, count: int) -> np.ndarray:

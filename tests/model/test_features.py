@@ -331,7 +331,7 @@ def test_tables_speak_in_the_users_columns(tmp_path, model):
     near, far = model.summary().to_pylist()
     rows = TRIPS[model.labels_ == 1]
     assert far["fare"] == pytest.approx(np.expm1(model.cluster_centers_[1, 0])) and 40 < far["fare"] < 60
-    assert far["payment"].startswith(f"card {(rows.payment == 'card').mean():.0%}")
+    assert far["payment"].startswith(f"card ({(rows.payment == 'card').mean():.0%})")
     assert far["pickup (hour)"][:2] == "04" and near["pickup (weekday)"] == "any weekday"
     assert "pickup around 04:" in far["traits"] and "km +" in far["traits"]
     found = model.exemplars(TRIPS, 2, keep=["trip_id"]).to_pandas()

@@ -14,6 +14,14 @@ from daskkm import KMeans
 ROWS = oracle.blobs(500, 3, 4)
 
 
+def rewrite(path, changes):
+    table = pq.read_table(path)
+    text = json.dumps(json.loads(table.schema.metadata[b"daskkm.model"]) | changes).encode()
+    arrays = [np.array(table[name].to_pylist()) for name in ("size", "weight", "inertia", "center")]
+    digest = hashlib.sha256(text + b"".join(array.tobytes() for array in arrays)).hexdigest()
+    pq.write_table(table.replace_schema_metadata({"daskkm.model": text, "daskkm.sha256": digest}), path)
+
+
 @pytest.fixture
 def saved(tmp_path):
     KMeans(4, random_state=0).fit(ROWS).save(tmp_path / "model.parquet")
@@ -74,17 +82,25 @@ def test_damage_is_an_error_or_harmless(saved):
         {"history": [[1]]},
         {"settings": {}},
         {"n_passes": "many"},
+        {"schema": [{"column": "x0", "kind": "number"}]},
+        {"schema": [{"column": f"x{i}", "kind": "category"} for i in range(3)]},
+        {"medians": [0]},
+        {"feature_weights": [1, 0, 1]},
     ],
 )
 def test_nonsense_under_a_valid_checksum_is_refused(saved, nonsense):
-    table = pq.read_table(saved)
-    text = json.dumps(json.loads(table.schema.metadata[b"daskkm.model"]) | nonsense).encode()
-    arrays = [np.array(table[name].to_pylist()) for name in ("size", "weight", "inertia", "center")]
-    digest = hashlib.sha256(text + b"".join(array.tobytes() for array in arrays)).hexdigest()
-    pq.write_table(table.replace_schema_metadata({"daskkm.model": text, "daskkm.sha256": digest}), saved)
+    rewrite(saved, nonsense)
     with pytest.raises(ValueError, match="is damaged") as caught:
         daskkm.load(saved)
     assert "checksum" not in str(caught.value)
+
+
+def test_version_1_finds_its_vectors_by_their_names(saved):
+    expected = daskkm.load(saved).predict(ROWS)
+    rewrite(saved, {"format_version": 1, "schema": None, "named": True, "features": ["v[0]", "v[1]", "w[1]"]})
+    for columns in ({"v": list(ROWS[:, :2])}, {"v[0]": ROWS[:, 0], "v[1]": ROWS[:, 1]}):
+        labels = daskkm.load(saved).predict(pa.table(columns | {"w[1]": ROWS[:, 2]}))
+        np.testing.assert_array_equal(labels, expected)
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -75,10 +75,6 @@ class Feature:
 class Schema:
     features: tuple[Feature, ...]
 
-    @classmethod
-    def of_numbers(cls, names: Iterable[str]) -> Schema:
-        return cls(tuple(Feature(name, "number", settled=True) for name in names))
-
     @cached_property
     def names(self) -> list[str]:
         """One for each number in a row."""
@@ -88,7 +84,7 @@ class Schema:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(feature.column for feature in self.features))
 
-    @property
+    @cached_property
     def input_names(self) -> list[str]:
         """The columns, with a name for each element of a vector."""
         return [
@@ -119,6 +115,11 @@ class Schema:
         """Which numbers in a row can be scaled and fenced."""
         return self.spread([feature.is_measure for feature in self.features])
 
+    @cached_property
+    def gappy(self) -> np.ndarray:
+        """Which numbers in a row can be missing. For a category, null is a value."""
+        return self.spread([feature.kind != "category" for feature in self.features])
+
     def plain_part(self, rows: np.ndarray) -> tuple[Schema, np.ndarray]:
         """The features that hold their columns' own values, and those of these rows."""
         if self.is_plain:
@@ -126,7 +127,7 @@ class Schema:
         plain = Schema(tuple(feature for feature in self.features if feature.is_plain))
         return plain, rows[:, self.spread([feature.is_plain for feature in self.features])]
 
-    @property
+    @cached_property
     def unlearned(self) -> list[str]:
         """The columns whose categories are not known yet."""
         return [f.column for f in self.features if f.kind == "category" and f.categories is None]
@@ -140,6 +141,11 @@ class Schema:
                 for feature in self.features
             )
         )
+
+
+@lru_cache(4)  # For wide arrays, making one takes much of a small fit.
+def schema_of_numbers(names: tuple[str, ...]) -> Schema:
+    return Schema(tuple(Feature(name, "number", settled=True) for name in names))
 
 
 def as_feature(wanted: str | Feature) -> Feature:

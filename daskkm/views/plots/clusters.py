@@ -1,5 +1,7 @@
 """A sample of rows with the centres: as they are in one or two dimensions, and else projected."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -17,6 +19,7 @@ from daskkm.views.text import counted, label, origin
 
 _MOST_NUMBERED = 40
 _BINS = 120
+_WEEKS_OF_SECONDS = 14 * 86_400  # On a longer axis, ticks show only the date.
 
 
 def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
@@ -55,7 +58,12 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
 def _tick_in_units(axis: Axis, feature: Feature) -> None:
     def text(value: float, _: object) -> str:
         values = feature.in_units(np.array([value]))
-        return time_texts(feature, values)[0].replace(" ", "\n", 1) if feature.time else f"{values[0]:z,.6g}"
+        if not feature.time:
+            return f"{values[0]:z,.6g}"
+        is_long = feature.time == "timestamp" and np.ptp(axis.get_view_interval()) > _WEEKS_OF_SECONDS
+        return time_texts(replace(feature, time="date") if is_long else feature, values)[0].replace(
+            " ", "\n", 1
+        )
 
     if feature.kind == "log":
         low, high = axis.get_view_interval()

@@ -71,7 +71,7 @@ def _with_daskkm(memory_limit: str | None, table: Table, path: Path, seed: int) 
 
 
 def _with_sklearn(table: Table, path: Path, seed: int) -> float:
-    """The encoded matrix is dense, which is faster here than the sparse one that it would choose."""
+    """Its default, a sparse matrix, is faster here than a dense one."""
     import pandas as pd
     from sklearn.cluster import KMeans
     from sklearn.compose import make_column_transformer
@@ -81,7 +81,7 @@ def _with_sklearn(table: Table, path: Path, seed: int) -> float:
 
     encoder = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), table.numbers),
-        (OneHotEncoder(sparse_output=False), table.categories),
+        (OneHotEncoder(), table.categories),
     )
     frame = pd.read_parquet(path, columns=table.numbers + table.categories)
     return make_pipeline(encoder, KMeans(table.k, random_state=seed)).fit(frame)[-1].inertia_

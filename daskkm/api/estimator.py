@@ -38,10 +38,13 @@ if TYPE_CHECKING:
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """k-means on Dask, for data of any size.
 
-    Every method takes a `Dataset`, a Parquet path, a Dask array or dataframe, a NumPy array or nested
-    list, a pandas or Polars frame, an Arrow table, or an array in Zarr, HDF5, xarray or a memory map. A
-    series or an Arrow array is one column, and so is a 1-D Dask array. A fitted model of one feature also
-    takes a 1-D NumPy array or a flat list. Work runs on the current `distributed.Client`, or else on threads.
+    Every method takes a `Dataset`; the path of Parquet, CSV, a Delta table, .npy or .zarr; a Dask array or
+    dataframe; a NumPy array or nested list; a pandas or Polars frame or an Arrow table; a DuckDB relation, a
+    Polars lazy frame or an Arrow stream; or an array in Zarr, HDF5, xarray or a memory map.
+
+    A series or an Arrow array is one column, and so is a 1-D Dask array. A fitted model of one feature
+    also takes a 1-D NumPy array or a flat list. Work runs on the current `distributed.Client`, or else on
+    threads.
 
     Parameters
     ----------
@@ -180,7 +183,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         y : None
             Ignored, as for any clustering in scikit-learn.
         sample_weight : str, float, array or None
-            A column's name, one weight for all rows or, except for Parquet, one for each row.
+            A column's name, one weight for all rows or, except for tables in files, one for each row.
 
         Returns
         -------
@@ -246,7 +249,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         y : None
             Ignored, as for any clustering in scikit-learn.
         sample_weight : str, float, array or None
-            A column's name, one weight for all rows or, except for Parquet, one for each row.
+            A column's name, one weight for all rows or, except for tables in files, one for each row.
 
         Returns
         -------

@@ -5,10 +5,12 @@ from typing import Literal, TypeAlias
 
 import dask.array as da
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 from numpy.typing import ArrayLike
 
 from daskkm.api.dataset import Dataset
@@ -18,7 +20,8 @@ from daskkm.solvers.events import Event
 
 Frame: TypeAlias = dd.DataFrame | pd.DataFrame | pl.DataFrame | pa.Table
 Series: TypeAlias = dd.Series | pd.Series | pl.Series | pa.Array | pa.ChunkedArray
-Data: TypeAlias = Dataset | Paths | Frame | Series | da.Array | ArrayLike
+Stream: TypeAlias = duckdb.DuckDBPyRelation | pl.LazyFrame | pa.RecordBatchReader | ds.Dataset | ds.Scanner
+Data: TypeAlias = Dataset | Paths | Frame | Series | Stream | da.Array | ArrayLike
 Weights: TypeAlias = str | float | da.Array | dd.Series | ArrayLike | None
 Labels: TypeAlias = np.ndarray | da.Array | dd.Series
 Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame

@@ -59,7 +59,10 @@ def _checked_size(text: str | None) -> str | None:
     raise BadParameter(f"give a size such as 500MB or 2GB; got {text!r}.")
 
 
-Data = Annotated[list[str], Argument(metavar="DATA...", help="Parquet or CSV files, folders, globs or URLs.")]
+Data = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Parquet, CSV, Delta, .npy or .zarr: files, folders, globs or URLs."),
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `daskkm fit` wrote.")]
 Columns = Annotated[list[str] | None, Option(metavar="A,B", help='The features, or "all" numeric columns.')]
 Features = Annotated[

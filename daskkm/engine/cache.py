@@ -123,6 +123,14 @@ def _admitted(place: Slice, block: Block, space: Space) -> Batch:
     return batch if space.fence is None else _fenced(batch, space)
 
 
+def uncached(step: Callable[[CachedShard], Any], space: Space, shard: Shard, plan: MemoryPlan) -> Any:
+    """A fit's step on a shard that is read only once."""
+    batches = (_admitted(place, block, space) for place, block in shard.blocks(plan.block_rows))
+    return step(
+        CachedShard(space, plan, lambda _: (batch for batch in batches if batch.n_rows), too_large=True)
+    )
+
+
 def _read(shard: Shard, cached: CachedShard, wanted_again: bool) -> Iterator[Batch]:
     """Stream a shard from its source. If it is too large for memory and costly to read, copy it to disk."""
     store, copy, is_first = None, [], wanted_again and not cached.copy

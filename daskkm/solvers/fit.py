@@ -96,7 +96,7 @@ class Fitter(NamedTuple):
             )
             with encoded.rows(on_driver) as rows:
                 prepared = Prepared(
-                    rows, source.schema.measures, settings, seed, sample_rows, checkpoint, fingerprint is None
+                    rows, encoded, settings, seed, sample_rows, checkpoint, fingerprint is None
                 )
                 yield cls(source, prepared, settings, seed, checkpoint, observer, encoded.n_imputed)
         finally:

@@ -21,6 +21,7 @@ from daskkm.model.settings import Settings
 from daskkm.model.space import Space
 from daskkm.solvers.categories import learn_categories
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.solvers.moments import moments_of
 from daskkm.solvers.quantiles import Medians, learn_medians
 
 _SAMPLE_BYTES = 2**24  # for medians, with the copies that joining and sorting it take
@@ -63,6 +64,7 @@ class Encoded:
     def __init__(self, source: Source, settings: Settings, checkpoint: Checkpoint) -> None:
         self.source, self._settings, self._checkpoint = source, settings, checkpoint
         self.n_imputed = self._n_passes = 0
+        self._medians: Medians | None = None
         if source.schema.unlearned:
             learned = json.loads(checkpoint.once("categories", _Categories, self._categories).as_json)
             self.source = source.select(Request(features=source.schema.with_categories(learned).features))
@@ -87,10 +89,8 @@ class Encoded:
         once = partial(self._checkpoint.once, "medians", Medians)
         if settings.missing == "impute" or settings.scale == "robust":
             samples = samples._replace(plain=samples.plain + DRIVER_SAMPLE_VALUES // source.n_features)
-        # Categories make rows wide, so the numbers are read alone, unless that evaluates a Dask graph again.
-        can_reread = (source.in_memory or source.files) and source.n_rows
-        if settings.missing == "impute" and can_reread and 0 < self._numbers.sum() < source.n_features:
-            medians = once(self._medians_of_numbers)
+        if settings.missing == "impute" and (narrow := self._narrow()):
+            medians = self._medians = once(partial(self._medians_of_numbers, narrow))
             source = source.select(Request(features=_hinted(source.schema, medians).features))
         with ShardedRows.open(
             source, self.space, settings.n_clusters, settings.memory_limit, samples
@@ -101,6 +101,24 @@ class Encoded:
                 rows = rows.within(replace(rows.space, medians=medians.values), None)
             rows.meter.rows_read += self._n_passes * rows.executor.n_rows
             yield rows
+
+    def moments(self, rows: ShardedRows, origin: np.ndarray) -> np.ndarray:
+        """(2, d): the mean and the deviation of each column that is no category."""
+        return moments_of(self._narrow(), self._numbers, self._settings.memory_limit, rows, origin)
+
+    def _narrow(self) -> Source | None:
+        """The rows without their categories, which make them wide. A Dask graph is not evaluated for that."""
+        source, schema = self.source, self.source.schema
+        if not (
+            (source.in_memory or source.files)
+            and source.n_rows
+            and 0 < self._numbers.sum() < source.n_features
+        ):
+            return None
+        features = (schema if self._medians is None else _hinted(schema, self._medians)).features
+        return source.select(
+            Request(features=[feature for feature in features if feature.kind != "category"])
+        )
 
     def _categories(self) -> _Categories:
         categories, n_passes = learn_categories(self.source, self._settings.memory_limit)
@@ -113,9 +131,7 @@ class Encoded:
         self._n_passes += 1
         return learn_medians(rows.executor, rows.executor.n_rows, self.space.feature_names, self._numbers)
 
-    def _medians_of_numbers(self) -> Medians:
-        numbers = [feature for feature in self.source.schema.features if feature.kind != "category"]
-        narrow = self.source.select(Request(features=numbers))
+    def _medians_of_numbers(self, narrow: Source) -> Medians:
         needs_of = partial(pass_needs, narrow, 1, 16, _SAMPLE_BYTES)
         with one_pass(narrow, needs_of, self._settings.memory_limit) as executor:
             everything = np.ones(narrow.n_features, bool)

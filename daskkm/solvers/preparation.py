@@ -17,6 +17,7 @@ from daskkm.model.settings import Settings
 from daskkm.model.space import WEIGHT_RANGE_BITS
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.fence import fence_around, is_rounding_noise
+from daskkm.solvers.learning import Encoded
 from daskkm.solvers.quantiles import Quartiles, learn_quartiles
 from daskkm.solvers.scaling import scaled
 from daskkm.solvers.starts.sampling import uniform_sampler
@@ -47,17 +48,15 @@ class Prepared:
     def __init__(
         self,
         rows: ShardedRows,
-        measures: np.ndarray,
+        encoded: Encoded,
         settings: Settings,
         seed: int,
         sample_size: Callable[[int], int],
         checkpoint: Checkpoint,
         by_checksum: bool = False,
     ) -> None:
-        """Only the columns that are `measures` are fenced and scaled.
-
-        `by_checksum` identifies the data to the checkpoint by its values, if the source cannot tell.
-        """
+        """`by_checksum` identifies the data to the checkpoint by its values, if the source cannot tell."""
+        measures = encoded.source.schema.measures  # Only these are fenced and scaled.
         n_offered = rows.executor.n_rows
         self.rows, self._seed, self._sample_size = rows, seed, sample_size(n_offered)
         self._measures, self._fenced = measures, settings.outliers == "exclude"
@@ -85,7 +84,9 @@ class Prepared:
             self.rows = rows.within(self.rows.space, checkpoint.once("inside", Statistics, self._look_inside))
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
         if settings.scale:
-            means, self.spreads = checkpoint.once("moments", _Moments, partial(self._moments, medians))
+            means, self.spreads = checkpoint.once(
+                "moments", _Moments, partial(self._moments, encoded, medians)
+            )
             quartiles = None
             if settings.scale == "robust" and measures.any():
                 quartiles = checkpoint.once(
@@ -138,8 +139,11 @@ class Prepared:
         self._sample = sample[0] if sample and self._guess_holds() else None
         return statistics
 
-    def _moments(self, medians: np.ndarray) -> _Moments:
-        statistics, (means, spreads) = self.rows.statistics, self.rows.moments(medians)
+    def _moments(self, encoded: Encoded, medians: np.ndarray) -> _Moments:
+        statistics, (means, spreads) = self.rows.statistics, encoded.moments(self.rows, medians)
+        spreads = np.where(
+            encoded.source.schema.gappy, spreads, self.spreads
+        )  # For a category, the sample's do.
         return _Moments(means, np.where(is_rounding_noise(statistics.least, statistics.greatest), 0, spreads))
 
     def _outline(self) -> _Outline:

@@ -116,6 +116,7 @@ def inputs(frame, folder):
         folder,
         table,
         pl.from_arrow(table),
+        pl.from_arrow(table).lazy(),
         frame.astype({"payment": object, "km": "Int16"}),
         frame.astype({"payment": "category", "pickup": "datetime64[ns, Europe/Oslo]"}),
         dd.from_pandas(frame, npartitions=3),
@@ -144,7 +145,7 @@ def test_csv_gives_the_same_bits_and_no_category_of_a_bad_cell(tmp_path):
 
 
 def test_the_same_bits_on_workers(tmp_path, model, client):
-    for data in [*inputs(TRIPS, tmp_path)[::5], TRIPS]:
+    for data in [*inputs(TRIPS, tmp_path)[::6], TRIPS]:
         assert oracle.bits(clone(model).fit(data)) == oracle.bits(model)
 
 
@@ -318,13 +319,17 @@ def test_a_checkpoint_resumes_with_the_same_features_only(tmp_path, from_file):
             clone(model).set_params(**change).fit(data)
 
 
-def test_wide_encodings_stay_within_the_limit(tmp_path):
-    rng = np.random.default_rng(0)
-    columns = {"x": rng.normal(size=10**5), "c": rng.integers(0, 250, 10**5).astype(str)}  # 200 MB encoded
-    model = KMeans(4, features=["x", "c"], missing="impute", memory_limit="100MB", random_state=0)
-    model.fit(pa.table(columns)[:5000])
-    path = write(tmp_path / "a.parquet", columns)
-    assert peak_growth(lambda: model.fit(path)) < 100e6
+@pytest.mark.parametrize("missing", ["impute", "drop"])
+def test_wide_encodings_stay_within_the_limit_with_the_same_bits(tmp_path, missing):
+    rng, n_rows = np.random.default_rng(0), 60_000  # 120 MB encoded
+    x = pa.array(rng.standard_cauchy(n_rows), mask=rng.random(n_rows) < 0.1)
+    table = pa.table({"c": rng.integers(0, 250, n_rows).astype(str), "x": x, "w": rng.random(n_rows)})
+    model = KMeans(
+        4, features=["c", "x"], scale="standard", missing=missing, outliers="exclude", random_state=0
+    )
+    expected, path = oracle.bits(model.fit(table, sample_weight="w")), write(tmp_path / "a.parquet", table)
+    assert peak_growth(lambda: model.set_params(memory_limit="100MB").fit(path, sample_weight="w")) < 100e6
+    assert oracle.bits(model) == expected
 
 
 def test_tables_speak_in_the_users_columns(tmp_path, model):

@@ -160,6 +160,11 @@ def test_a_cell_after_the_sample_is_not_misread(tmp_path, early, late, expected)
     assert [values[0], values[-1], len(values)] == [*expected, 5001]
 
 
+def test_spaces_are_part_of_a_cell_unless_they_follow_every_separator(tmp_path):
+    assert kept(saved(tmp_path / "a.csv", "x, t\n1.5, a b\n2.5, \n"), "t") == ["a b", None]
+    assert kept(saved(tmp_path / "a.csv", "x,t\n1.5, a b\n2.5,c\n"), "t") == [" a b", "c"]
+
+
 def test_files_agree_on_their_types(tmp_path):
     saved(tmp_path / "1.csv", "id,x,y\n10,1,\n")
     saved(tmp_path / "2.csv", "x;y;id\n2,5;3;007\n")
@@ -196,10 +201,13 @@ def test_options_settle_what_a_file_leaves_open(tmp_path):
         (CLEAN.encode("utf-16"), ["x"], "not UTF-8.*encoding="),
         ("x,y\r\n1,2\n3,4\r\n", ["x"], "mixes Windows and Unix line ends"),
         ("x,y\n1 Mar 2024,2\n", ["x"], "date_format="),
+        ("x,y\n1,a\nb,c,d\n3,4,5\n6,7,8\n", "all", "Line 3 .* has 3 cell"),
+        ('x,t\n1,"a\n2,b\n', "all", "quote that is not closed"),
+        ("x,t\n1," + "a" * 2**22 + "\n", "all", "[Ll]ine size"),
         ("x,y\n", ["x"], "no rows"),
         ("", None, "no CSV data"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_a_fault_is_named_by_its_place(tmp_path, content, columns, message):
     with pytest.raises(ValueError, match=message):

@@ -99,6 +99,18 @@ def sniffed_type(name: str, decimal: str, date_format: str | None, time_format: 
     return known.get(name, TEXT)
 
 
+def without_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The cells without the spaces that they start with. What is left empty is null."""
+
+    def trimmed(cells: pa.Array) -> pa.Array:
+        if cells.type != TEXT.arrow_type:
+            return cells
+        cells = pc.ascii_ltrim(cells, " ")
+        return pc.if_else(pc.binary_length(cells).cast(pa.bool_()), cells, pa.nulls(len(cells), cells.type))
+
+    return pa.RecordBatch.from_arrays(list(map(trimmed, batch.columns)), batch.schema.names)
+
+
 def _require(holds: bool) -> None:
     if not holds:
         raise pa.ArrowInvalid

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from daskkm.io.csv.cells import NULL_MARKS
+from daskkm.io.csv.cells import NULL_MARKS, without_spaces
 from daskkm.io.csv.text import numbered_rows
 
 _MOST_TITLE_LINES = 20
@@ -62,6 +62,7 @@ class Dialect:
     date_format: str | None
     time_format: str | None
     batch_rows: int = 0
+    is_spaced: bool = False  # whether a space follows each separator, and so is no part of a cell
     floats: frozenset[str] = frozenset()  # the columns that DuckDB converts as it splits, which is faster
 
     def rows(self, path: str) -> Iterator[tuple[int, list[str]]]:
@@ -103,8 +104,14 @@ class Parser:
                 other = self._sniff(path, replace(options, separator=";", decimal=","))
                 found = max(found, other, key=lambda one: list(one.types.values()).count("DOUBLE"))
         _check(found, path, name, options)
-        widest = max((len("".join(cells)) for _, cells in islice(found.rows(path), 64)), default=0)
-        return replace(found, batch_rows=max(1, _BATCH_BYTES // (widest + 4 * len(found.types))))
+        head = [cells for _, cells in islice(found.rows(path), 64)]
+        widest = max((len("".join(cells)) for cells in head), default=0)
+        later_cells = [cell for cells in head for cell in cells[1:] if cell]
+        return replace(
+            found,
+            batch_rows=max(1, _BATCH_BYTES // (widest + 4 * len(found.types))),
+            is_spaced=bool(later_cells) and all(cell.startswith(" ") for cell in later_cells),
+        )
 
     def split(self, path: str, name: str, dialect: Dialect) -> Iterator[pa.RecordBatch]:
         """The cells in order. Most come as text: DuckDB would round 1.5 in a column of integers."""
@@ -118,7 +125,7 @@ class Parser:
             for batch in _call(cursor, "read_csv", path, arguments).to_arrow_reader(dialect.batch_rows):
                 if self._is_stopped:
                     raise CancelledError
-                yield batch
+                yield without_spaces(batch) if dialect.is_spaced else batch
 
     def _sniff(self, path: str, options: Options) -> Dialect:
         given = {"delim": options.separator, "header": options.header, "skip": options.skip_rows}
@@ -152,8 +159,7 @@ def _is_plain_table(found: Dialect) -> bool:
 def _check(found: Dialect, path: str, name: str, options: Options) -> None:
     first_name, width = next(iter(found.types)), len(found.types)
     joined = width == 1 and options.separator is None and re.search("[,;\t]", first_name)
-    is_title = found.header and found.skip_rows <= _MOST_TITLE_LINES
-    if joined or (options.skip_rows is None and found.skip_rows and not is_title):
+    if joined or (options.skip_rows is None and found.skip_rows and not _skips_a_title(found, path)):
         _refuse_ragged(path, name, joined[0] if joined else found.separator, options.skip_rows or 0)
     line, cells = next(islice(numbered_rows(path, found.separator), found.skip_rows, None), (1, []))
     filled = [cell for cell in cells if cell.strip()]
@@ -171,6 +177,14 @@ def _check(found: Dialect, path: str, name: str, options: Options) -> None:
         )
 
 
+def _skips_a_title(found: Dialect, path: str) -> bool:
+    """DuckDB also passes over rows of data, if a wider row comes after them."""
+    if not found.header or found.skip_rows > _MOST_TITLE_LINES:
+        return False
+    skipped = [cells for _, cells in islice(numbered_rows(path, found.separator), found.skip_rows)]
+    return [] in skipped[-1:] or all(not any(cells[1:]) or cells[0].startswith("#") for cells in skipped)
+
+
 def _refuse_ragged(path: str, name: str, separator: str, skip_rows: int) -> None:
     rows = (row for row in islice(numbered_rows(path, separator), skip_rows, None) if row[1])
     first_line, first = next(rows, (1, []))
@@ -180,6 +194,10 @@ def _refuse_ragged(path: str, name: str, separator: str, skip_rows: int) -> None
                 f"Line {line} of {name} has {len(cells)} cell(s), but line {first_line} has {len(first)}. "
                 "Mend or remove it. To pass over a title, use daskkm.read_csv(path, skip_rows=...)."
             )
+    if len(first) > 1:
+        raise ValueError(
+            f"The rows of {name} cannot be split into cells. Look for a quote that is not closed."
+        )
 
 
 @contextmanager
@@ -201,5 +219,6 @@ def _errors(path: str, name: str) -> Iterator[None]:
             raise ValueError(f"{name} mixes Windows and Unix line ends. Save it with one kind.") from None
         if "sniffing" in text:
             _refuse_ragged(path, name, ",", 0)
+        text = re.sub(r"(Original Line: .{80}).+", r"\1...", text)
         cause = " ".join(re.split("Possible |The search space|\n\n", text)[0].split())
         raise ValueError(f"Cannot read {name} as CSV: {cause[:500]}") from None

@@ -244,11 +244,21 @@ def test_a_file_is_parsed_once_unless_its_copy_is_out_of_reach(tmp_path, monkeyp
     assert len(splits) == 2
 
 
+def test_rows_too_wide_for_several_threads_are_parsed_on_one(tmp_path, monkeypatch):
+    threads, split = [], dialect.Parser.split
+    monkeypatch.setattr(dialect.Parser, "split", lambda *given: threads.append(given[-1]) or split(*given))
+    monkeypatch.setattr(dialect, "_THREAD_BYTES", 2**19)
+    path = saved(tmp_path / "a.csv", "x,t\n" + f"1.5,{'a' * 2000}\n" * 3000)
+    with dask.config.set(num_workers=2):
+        assert rows_of(read_csv(path, ["x"])).tolist() == [[1.5]] * 3000
+    assert threads == [2, 1]
+
+
 def test_duckdb_loads_no_extension():
     query = (
         "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"
     )
-    assert dialect.Parser(1)._database.sql(query).fetchall() == [(False, False)]
+    assert dialect._connect().sql(query).fetchall() == [(False, False)]
 
 
 def test_a_copy_that_is_made_again_has_the_same_bytes(tmp_path, monkeypatch):

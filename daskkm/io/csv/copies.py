@@ -19,7 +19,7 @@ from dask.system import CPU_COUNT
 
 from daskkm.io.columns import features
 from daskkm.io.csv.cells import EMPTY, INTEGER, TEXT, CellType, number, sniffed_type
-from daskkm.io.csv.dialect import Dialect, NotFloats, Options, Parser
+from daskkm.io.csv.dialect import Dialect, NotFloats, Options, OutOfRoom, Parser
 from daskkm.io.csv.text import plain_text
 from daskkm.io.files.scratch import ScratchFile
 from daskkm.io.files.storage import File
@@ -58,7 +58,7 @@ class Copy:
         scratch, name = ScratchFile(), self.original.name
         with plain_text(self.original, self.options.encoding) as path:
             conversion = _Conversion(self.types, date_format=self.options.date_format)
-            batches = conversion.batches(Parser(1).split(path, name, self.dialect))
+            batches = conversion.batches(Parser().split(path, name, self.dialect))
             if scratch.write_rows(batches, _GROUP_BATCHES * self.dialect.batch_rows) != self.n_rows:
                 raise OSError("it gives other rows here than on the driver")
         return scratch
@@ -86,12 +86,12 @@ class CsvFile(File):
 def parse_files(files: Sequence[File], options: Options) -> list[CsvFile]:
     """A column that is text in one file is text in all, so that ids keep their zeros."""
     n_threads = min(dask.config.get("num_workers", None) or CPU_COUNT, _MOST_THREADS)
-    parser = Parser(max(1, n_threads // len(files)))
+    parser, for_each = Parser(), max(1, n_threads // len(files))
     with ThreadPoolExecutor(n_threads) as for_files, ThreadPoolExecutor(n_threads) as for_columns:
         map_columns: Any = for_columns.map if len(files) < n_threads else map
 
         def parse(file: File, texts: Collection[str] = ()) -> Copy:
-            return _parse(parser, file, options, texts, map_columns)
+            return _parse(parser, file, options, texts, for_each, map_columns)
 
         def agree(copy: Copy) -> Copy:
             differs = any(copy.types.get(name, TEXT) not in (TEXT, EMPTY) for name in texts)
@@ -108,7 +108,9 @@ def parse_files(files: Sequence[File], options: Options) -> list[CsvFile]:
     return [CsvFile(**vars(copy.original), copy=copy) for copy in copies]
 
 
-def _parse(parser: Parser, file: File, options: Options, texts: Collection[str], map_columns: Any) -> Copy:
+def _parse(
+    parser: Parser, file: File, options: Options, texts: Collection[str], n_threads: int, map_columns: Any
+) -> Copy:
     with plain_text(file, options.encoding) as path:
         dialect = parser.sniff(path, file.name, options)
         spellings = dialect.decimal, dialect.date_format, dialect.time_format
@@ -120,14 +122,21 @@ def _parse(parser: Parser, file: File, options: Options, texts: Collection[str],
                 types[name] = TEXT if kind == "text" else number(dialect.decimal)
         floats = frozenset(name for name, kind in types.items() if kind == number("."))
         dialect, scratch = replace(dialect, floats=floats), ScratchFile()
-        while True:  # It ends, since each new start has a wider type, or no floats.
+        while True:  # It ends, since each new start has a wider type, no floats or one thread.
             conversion = _Conversion(types, dialect.decimal, options.date_format, map_columns)
-            batches, types = conversion.batches(parser.split(path, file.name, dialect)), conversion.types
+            batches, types = (
+                conversion.batches(parser.split(path, file.name, dialect, n_threads)),
+                conversion.types,
+            )
             try:
                 n_rows = scratch.write_rows(batches, _GROUP_BATCHES * dialect.batch_rows)
                 break
             except NotFloats:
                 dialect = replace(dialect, floats=frozenset())
+            except OutOfRoom:
+                if n_threads == 1:
+                    raise
+                n_threads = 1
             except _TypesChanged:
                 continue
     file.check()

@@ -20,7 +20,7 @@ from daskkm.io.csv.text import numbered_rows
 
 _MOST_TITLE_LINES = 20
 _SAMPLE_ROWS = 2048  # Later rows correct the types, so a larger sample would only cost time.
-_BATCH_BYTES = 2**21
+_BATCH_BYTES, _THREAD_BYTES = 2**21, 2**24
 # Left to guess these from a sample, DuckDB keeps later quotes in cells, and drops rows that start with #.
 _FIXED: dict[str, Any] = {"quote": '"', "comment": "", "compression": "none", "hive_partitioning": False}
 _BUFFERS = {"buffer_size": 2**21, "max_line_size": 2**21}
@@ -75,15 +75,15 @@ class NotFloats(ValueError):
     """A column of `Dialect.floats` holds something else too, such as NA."""
 
 
+class OutOfRoom(MemoryError):
+    """The rows are too wide for several threads to share DuckDB's limit."""
+
+
 class Parser:
     """An in-memory DuckDB that loads no extension. Paths and names reach it only as parameters."""
 
-    def __init__(self, n_threads: int) -> None:
-        closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
-        config: dict[str, Any] = {"threads": n_threads, "temp_directory": "", **dict.fromkeys(closed, False)}
-        config |= {"enable_external_file_cache": False, "read_ahead_depth": 0}
-        self._database = duckdb.connect(config=config)
-        self._is_stopped = False
+    def __init__(self) -> None:
+        self._database, self._is_stopped = _connect(threads=1), False
 
     def stop(self) -> None:
         """End the splits that other threads are running."""
@@ -113,14 +113,17 @@ class Parser:
             is_spaced=bool(later_cells) and all(cell.startswith(" ") for cell in later_cells),
         )
 
-    def split(self, path: str, name: str, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+    def split(self, path: str, name: str, dialect: Dialect, n_threads: int = 1) -> Iterator[pa.RecordBatch]:
         """The cells in order. Most come as text: DuckDB would round 1.5 in a column of integers."""
         kinds = ["DOUBLE" if column in dialect.floats else "VARCHAR" for column in dialect.types]
         arguments = _FIXED | _BUFFERS
         arguments |= {"delim": dialect.separator, "escape": dialect.escape, "auto_detect": False}
         arguments |= {"skip": dialect.skip_rows, "header": dialect.header}
         arguments |= {"columns": {f"c{i}": kind for i, kind in enumerate(kinds)}}
-        with _errors(path, name), self._database.cursor() as cursor:
+        # On several threads, DuckDB holds on to buffers that it has read until it reaches its limit.
+        room = f"{n_threads * _THREAD_BYTES} bytes"
+        cursor = self._database.cursor() if n_threads == 1 else _connect(threads=n_threads, memory_limit=room)
+        with _errors(path, name), cursor:
             cursor.execute("SET max_streaming_buffer_size = '4MB'")
             for batch in _call(cursor, "read_csv", path, arguments).to_arrow_reader(dialect.batch_rows):
                 if self._is_stopped:
@@ -145,6 +148,13 @@ class Parser:
             found["DateFormat"],
             found["TimestampFormat"],
         )
+
+
+def _connect(**settings: Any) -> duckdb.DuckDBPyConnection:
+    off = ["autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements"]
+    config: dict[str, Any] = dict.fromkeys([*off, "enable_external_file_cache"], False)
+    config |= {"temp_directory": "", "read_ahead_depth": 0, **settings}
+    return duckdb.connect(config=config)
 
 
 def _call(cursor: duckdb.DuckDBPyConnection, function: str, path: str, arguments: Mapping[str, Any]) -> Any:
@@ -206,6 +216,8 @@ def _errors(path: str, name: str) -> Iterator[None]:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         text = str(error).replace(path, name)
+        if "Out of Memory" in text:
+            raise OutOfRoom(f"There is not enough memory to parse {name}.") from None
         if "Conversion Error" in text:
             raise NotFloats(f"{name} has a cell that is not a number.") from None
         with open(path, "rb") as file:

@@ -15,7 +15,7 @@ from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.starts.effort import Effort, Stage
 
 _MOST_BREATHS = 100
-_FEWEST_AT_FIRST, _FEWEST_ADDED = 12, 3  # centres that a breath adds, before any has failed and after
+_FEWEST_AT_FIRST, _FEWEST_ADDED = 8, 3  # centres that a breath adds, before any has failed and after
 _ROUNDING = 1e-6  # of the inertia
 _MOST_LETDOWNS = 2  # breaths in a row that promised a worthwhile gain, and did not bring it
 _DARING = 4.0  # over √k: the spread of the logarithms by which weights are falsified
@@ -61,8 +61,7 @@ def improve(
     for number in range(1, _MOST_BREATHS + 1):
         if not 1 < k < sample.n_rows or best.inertia == 0:
             break
-        # One gain often opens the way to more, which no trial split can foresee.
-        in_sight = max(_promise(best), gains[-1]) if best.tried_splits else max(gains[-_MOST_LETDOWNS:])
+        in_sight = _promise(best) if best.tried_splits else max(gains[-_MOST_LETDOWNS:])
         is_promising = in_sight > worthwhile and n_letdowns < _MOST_LETDOWNS
         if not (is_promising or (number <= plan.planned and n_failures < plan.patience)):
             break

@@ -127,7 +127,7 @@ class Effort:
     @property
     def tolerable_error(self) -> float:
         """The share of the inertia that the last sample may have failed to foresee."""
-        return 0.01 if self.tol < 0.001 else 0.05 + self.tol / 5
+        return 0.01 if self.tol < 0.001 else 0.06 + self.tol / 4
 
     @property
     def _precision(self) -> float:

@@ -13,6 +13,7 @@ from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.starts.effort import Effort
 
 _GROWING, _LOOSENING, _SETTLING, _POLISHING = 2, 3, 20, 100  # iterations, at most
+_CONVERGED = 0.002
 _FAR_OUT = 9.0  # times its cluster's mean squared distance: such a row may be part of a group of its own
 _LEAN = 0.05  # of the way from a cluster's mean to one of its rows
 
@@ -46,6 +47,8 @@ class LloydSample:
         return np.vstack([means, space.as_centers(added)])
 
     def conclude(self, clusters: Clustering) -> Clustering:
+        if not self._effort.is_thorough:  # No polish follows, and steps within a loose `tol` can add up.
+            clusters = self._iterate("converge", self.space.as_centers(clusters.means), _SETTLING, _CONVERGED)
         return clusters._replace(centers=self.space.as_centers(clusters.means))
 
     def polish(self, centers: np.ndarray) -> Clustering:

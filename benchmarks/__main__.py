@@ -5,7 +5,7 @@ import inspect
 import os
 from pathlib import Path
 
-from benchmarks import calls, census, interfaces, peers, scale
+from benchmarks import calls, census, interfaces, one_feature, peers, raw_tables, scale, scaling, sources
 from benchmarks.harness import Job
 
 SUITES = {
@@ -16,6 +16,9 @@ SUITES = {
         peers.small,
         peers.quality,
         census.census,
+        one_feature.one_feature,
+        raw_tables.raw_tables,
+        sources.sources,
         peers.distributed,
         peers.embeddings,
         peers.huge_embeddings,
@@ -25,9 +28,12 @@ SUITES = {
         calls.arrays,
         calls.files,
         scale.memory,
+        scale.collections,
         scale.passes,
         scale.faults,
         scale.workers,
+        scaling.scaling,
+        scaling.sixteen_workers,
     )
 }
 
@@ -42,7 +48,7 @@ def main() -> None:
         "--data", type=Path, help="a folder with the public data sets (see docs/benchmarks.md)"
     )
     parser.add_argument("--seeds", type=int, help="runs of each tool")
-    parser.add_argument("--jobs", help="of the census: a regular expression that picks them by name")
+    parser.add_argument("--jobs", help="of census and one-feature: a regular expression that picks them")
     parser.add_argument("--file", type=Path, help="compare default fits on this Parquet file instead")
     parser.add_argument("--columns", type=lambda text: text.split(","), help="of --file")
     parser.add_argument("-k", type=int, default=8, help="for --file")

@@ -16,6 +16,7 @@ RASTER_SIDE, BANDS, TILE, K = 22_400, 4, 512, 8  # 502 million pixels
 
 
 def sources() -> None:
+    """What CSV costs beside Parquet, and a raster from Zarr to a label map."""
     with tempfile.TemporaryDirectory() as folder:
         csv_cost(Path(folder))
     with tempfile.TemporaryDirectory() as folder:

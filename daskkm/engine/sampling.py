@@ -8,9 +8,11 @@ from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.sampling import Drawn, Rates, draw_rows
 from daskkm.backends.interface import Packed
 from daskkm.engine.batches import Batch
+from daskkm.engine.statistics import Statistics
 from daskkm.model.space import Space
 
 DRIVER_SAMPLE_VALUES = 2**21  # a sample with more numbers than this stays in the shards
+NEARLY_ALL = 1.5  # A sample takes every row if there are at most this many times its size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,3 +56,15 @@ class Sampler:
 def _rounded(values: np.ndarray) -> np.ndarray:
     """To eight significant bits."""
     return ((values.view(np.int64) + 2**44) & -(2**45)).view(np.float64)
+
+
+EVERY_ROW = Sampler(0, per_row=1.0)
+
+
+def uniform_sampler(statistics: Statistics, size: int, seed: int) -> Sampler:
+    """Among weighted rows, half of the draws go by weight, to catch the heavy ones."""
+    if statistics.n_weighty <= NEARLY_ALL * size:
+        return EVERY_ROW
+    if not statistics.heaviest:
+        return Sampler(seed, per_row=size / statistics.n_weighty)
+    return Sampler(seed, size / 2 / statistics.n_weighty, per_weight=size / 2 / statistics.total_weight)

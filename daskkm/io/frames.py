@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from daskkm.io.arrays import InMemorySource, check_shape, row_weights
 from daskkm.io.chunks import BadRow, Block, Chunk
-from daskkm.io.columns import features as selection
 from daskkm.io.columns import series, structs
+from daskkm.io.columns.features import model_columns, refuse_ids, require
 from daskkm.io.columns.layout import Layout, plan_layout
 from daskkm.io.columns.schema import Feature, as_feature
 from daskkm.io.source import ColumnSource, Request
@@ -48,7 +48,7 @@ class Columnar:
     def features(self, request: Request) -> list[Feature]:
         if request.features is not None and self.named:
             wanted = [as_feature(feature).column for feature in request.features]
-            return selection.model_columns(request.features, self._names_for(wanted))
+            return model_columns(request.features, self._names_for(wanted))
         weight = request.weight if isinstance(request.weight, str) else None
         types = {name: self._type_of(name) for name in self.labels if name != weight}
         features = [name for name in structs.leaves(types) if name != weight]
@@ -65,7 +65,7 @@ class Columnar:
         """A column, or a field of one, that can be sliced cheaply."""
         if name not in self.names:
             fields = self._fields(name)
-            selection.require([name], self.names | fields)
+            require([name], self.names | fields)
             parent, steps = fields[name]
             return series.field(self.column(parent), steps)
         if self._is_arrow:
@@ -88,7 +88,7 @@ class Columnar:
         weight = request.weight if isinstance(request.weight, str | float) else None
         features = self.features(request)
         if request.features is None or not self.named:
-            selection.refuse_ids({feature.column: self._type_of(feature.column) for feature in features})
+            refuse_ids({feature.column: self._type_of(feature.column) for feature in features})
         return plan_layout(features, weight, request.keep, types_of, batches_of)
 
     def _type_of(self, name: str) -> pa.DataType:

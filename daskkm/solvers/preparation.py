@@ -11,7 +11,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.engine.batches import Batch
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler, uniform_sampler
 from daskkm.engine.statistics import Statistics
 from daskkm.model.settings import Settings
 from daskkm.model.space import WEIGHT_RANGE_BITS
@@ -20,7 +20,6 @@ from daskkm.solvers.fence import fence_around, is_rounding_noise
 from daskkm.solvers.learning import Encoded
 from daskkm.solvers.quantiles import Quartiles, learn_quartiles
 from daskkm.solvers.scaling import scaled
-from daskkm.solvers.starts.sampling import uniform_sampler
 
 # The fence and the scaling belong to the data, so the rows that they are judged by do not follow the seed.
 _PROFILE_SEED = 0x5EED
@@ -69,7 +68,7 @@ class Prepared:
         look = cache(partial(self._look, by_checksum))
         if by_checksum:
             checkpoint.require_same(data=str(look().checksum))
-        statistics = checkpoint.once("survey", Statistics, look)
+        statistics = checkpoint.once("survey", Statistics, look)  # Stored checkpoints fix the stages' names.
         if (exponent := _weight_exponent(statistics)) is not None:
             checkpoint.enter("rescaled")
             self.rows = rows = rows.within(replace(rows.space, weight_exponent=exponent), None)

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
-from daskkm.io.columns import features as selection
 from daskkm.io.columns import structs
+from daskkm.io.columns.features import default_columns, model_columns, numeric_columns, require
 from daskkm.io.columns.layout import Layout, plan_layout
 from daskkm.io.files.listing import Listing, Paths
 from daskkm.io.files.storage import File
@@ -63,17 +63,13 @@ class ParquetSource(ColumnSource):
         weight, features, keep = self.request
         catalog, columns, all_numeric = self.data
         if features is not None:
-            features = selection.model_columns(features, catalog.names)
+            features = model_columns(features, catalog.names)
         elif columns is not None:
             features = columns
         else:
-            selection.require([weight] if isinstance(weight, str) else [], catalog.names, " to weigh by")
+            require([weight] if isinstance(weight, str) else [], catalog.names, " to weigh by")
             types = catalog.candidates(weight)
-            features = (
-                selection.numeric_columns(types)
-                if all_numeric
-                else selection.default_columns(types, catalog.unusable)
-            )
+            features = numeric_columns(types) if all_numeric else default_columns(types, catalog.unusable)
         return plan_layout(features, weight, keep, catalog.types_of, catalog.batches_of)
 
     @property

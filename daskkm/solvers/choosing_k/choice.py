@@ -10,6 +10,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.search import Clustering
 from daskkm.engine.rows import ShardedRows, Tally
+from daskkm.engine.sampling import EVERY_ROW
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.settings import CRITERIA, Settings, check_count
@@ -24,7 +25,7 @@ from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.lloyd_sample import measured
 from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
 from daskkm.solvers.starts.plain import plain_sample_size
-from daskkm.solvers.starts.sampling import EVERY_ROW, gathered, importance_sampler
+from daskkm.solvers.starts.sampling import gathered, importance_sampler
 from daskkm.solvers.starts.search import Search
 
 MOST_KS = 1000

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
-from daskkm.solvers.starts.sampling import NEARLY_ALL
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, NEARLY_ALL
 
 _FEATURES_FOR_SWEEPS = 16  # With fewer, bounds make Lloyd's steps far cheaper than Hartigan's sweeps.
 _LARGEST_SAMPLE_VALUES = 2**29

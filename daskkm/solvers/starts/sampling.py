@@ -4,26 +4,13 @@ import numpy as np
 
 from daskkm.backends.search import Clustering
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler
-from daskkm.engine.statistics import Statistics
+from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, EVERY_ROW, NEARLY_ALL, Sampler
 from daskkm.model.space import Space
-
-EVERY_ROW = Sampler(0, per_row=1.0)
-NEARLY_ALL = 1.5  # A sample takes every row if there are at most this many times its size.
 
 _FEWEST_SEEN = 4  # rows, for a cluster's weight and cost to mean anything
 _OVERRATED = 3  # times its true weight
 _NEGLIGIBLE = 0.01
 _HIGHEST_PRICE = 0.03  # of the inertia: a larger excess may be saved by moving centres, with no merge
-
-
-def uniform_sampler(statistics: Statistics, size: int, seed: int) -> Sampler:
-    """Among weighted rows, half of the draws go by weight, to catch the heavy ones."""
-    if statistics.n_weighty <= NEARLY_ALL * size:
-        return EVERY_ROW
-    if not statistics.heaviest:
-        return Sampler(seed, per_row=size / statistics.n_weighty)
-    return Sampler(seed, size / 2 / statistics.n_weighty, per_weight=size / 2 / statistics.total_weight)
 
 
 def importance_sampler(

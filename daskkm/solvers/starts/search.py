@@ -16,7 +16,7 @@ import numpy as np
 
 from daskkm.backends.search import Clustering, Hartigan, Unsuited
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import Sampler
+from daskkm.engine.sampling import Sampler, uniform_sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.preparation import Prepared
 from daskkm.solvers.starts.breathing import improve
@@ -24,7 +24,7 @@ from daskkm.solvers.starts.effort import Effort, Stage
 from daskkm.solvers.starts.hartigan_sample import HartiganSample, near_mean
 from daskkm.solvers.starts.lloyd_sample import LloydSample, measured
 from daskkm.solvers.starts.plain import greedy_rows, random_rows
-from daskkm.solvers.starts.sampling import gathered, importance_sampler, unforeseen, uniform_sampler
+from daskkm.solvers.starts.sampling import gathered, importance_sampler, unforeseen
 
 _MOST_REDRAWS = 4
 _SMALL_GROUP, _COSTLY_GROUP = 0.05, 0.01  # shares of its cluster's weight, and of all inertia

@@ -8,6 +8,7 @@ from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, EVERY_ROW, NEARLY_ALL, 
 from daskkm.model.space import Space
 
 _FEWEST_SEEN = 4  # rows, for a cluster's weight and cost to mean anything
+_AMPLY_SEEN = 32
 _OVERRATED = 3  # times its true weight
 _NEGLIGIBLE = 0.01
 _HIGHEST_PRICE = 0.03  # of the inertia: a larger excess may be saved by moving centres, with no merge
@@ -69,7 +70,8 @@ def unforeseen(sampled: Clustering, actual: Clustering, space: Space) -> float:
         sampled.weights / sampled.weights.sum() > _OVERRATED * actual.weights / actual.weights.sum()
     )
     is_glimpsed = sampled.sizes < np.minimum(2 * _FEWEST_SEEN, actual.sizes / 2)
-    doubts = np.where(is_overrated, 1, is_glimpsed / np.maximum(sampled.sizes, 1))
+    is_slighted = sampled.sizes < np.minimum(min(_AMPLY_SEEN, sampled.sizes.mean() / 16), actual.sizes / 2)
+    doubts = np.where(is_overrated | is_slighted, 1, is_glimpsed / np.maximum(sampled.sizes, 1))
     worths = np.full(len(doubts), 0.5 / len(doubts))  # of one more centre, and of the next
     if sampled.tried_splits:
         worths = np.sort(sampled.split_gains)[::-1] / sampled.inertia

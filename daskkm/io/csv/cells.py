@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 # Missing values among numbers and times. In a column of text they are text, as NA is Namibia's code.
 NULL_MARKS = ("NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "\\N")
 
+_PROBE_CELLS = 16  # They are tried first, since a cast is slow to fail for many cells.
 _CODE = r"^\s*(0[0-9xX]|-?[0-9]{19,}\s*$)"  # digits that a float would not give back
 
 
@@ -25,7 +26,7 @@ class CellType(NamedTuple):
         if cells.type == self.arrow_type:
             return cells
         with suppress(pa.ArrowInvalid):
-            self._convert(cells[:16])  # A cast is slow to fail for many cells.
+            self._convert(cells[:_PROBE_CELLS])
             return self._convert(cells)
         trimmed = pc.utf8_trim_whitespace(cells)
         is_null = pc.match_substring_regex(trimmed, NULL_PATTERN)
@@ -33,8 +34,10 @@ class CellType(NamedTuple):
 
     def wider(self, cells: pa.Array, decimal: str, date_format: str | None) -> CellType:
         """The next type that holds the earlier cells, and these too."""
+        probe = cells.drop_null()[:_PROBE_CELLS]
         for candidate in self._wider_types(decimal, date_format):
             with suppress(pa.ArrowInvalid):
+                candidate.convert(probe)
                 candidate.convert(cells)
                 if not (pa.types.is_floating(candidate.arrow_type) and _any_match(cells, _CODE)):
                     return candidate

@@ -20,10 +20,10 @@ from daskkm.io.csv.text import numbered_rows
 
 _MOST_TITLE_LINES = 20
 _SAMPLE_ROWS = 2048  # Later rows correct the types, so a larger sample would only cost time.
-_BATCH_BYTES, _THREAD_BYTES = 2**21, 2**24
+_BATCH_BYTES, _THREAD_BYTES = 2**21, 2**25
 # Left to guess these from a sample, DuckDB keeps later quotes in cells, and drops rows that start with #.
 _FIXED: dict[str, Any] = {"quote": '"', "comment": "", "compression": "none", "hive_partitioning": False}
-_BUFFERS = {"buffer_size": 2**21, "max_line_size": 2**21}
+_BUFFERS = {"buffer_size": 2**23, "max_line_size": 2**21}
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ def test_same_bits_however_the_rows_are_split(tmp_path):
     with dask.config.set(num_workers=3):
         assert fitted_bits(da.from_array(rows, chunks=7001), weights) == expected
     path = write_parquet(tmp_path / "rows.parquet", rows, 9000, w=weights)
-    assert fitted_bits(path, "w", memory_limit="16MB") == expected
+    assert fitted_bits(path, "w", memory_limit="18MB") == expected
 
 
 def test_same_bits_on_workers(request):

@@ -57,7 +57,7 @@ class Drift(NamedTuple):
 def _measure(old_centers: np.ndarray, panels: Panels, drift: Drift) -> None:
     for j in range(len(old_centers)):
         squares = 0.0
-        for f in range(panels.scales.size):
+        for f in range(panels.n_features):
             squares += ((panels.centers[j, f] - old_centers[j, f]) * panels.scales[f]) ** 2
         drift.by_center[j] = np.sqrt(squares) * panels.unit * UP * UP
         drift.by_group[panels.groups[j]] = max(drift.by_group[panels.groups[j]], drift.by_center[j])

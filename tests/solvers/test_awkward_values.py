@@ -182,3 +182,7 @@ def test_a_metric_that_means_do_not_suit_is_named(longitude, suits, k):
 def test_other_norms_get_no_such_warning(metric):
     rows = np.random.default_rng(0).lognormal(size=(2000, 4))
     assert KMeans(5, metric=lambda a, b: cdist(a, b, metric), random_state=0).fit(rows).converged_
+
+
+def test_the_search_takes_scales_whose_squares_overflow():
+    check_result_or_clear_error(167895, 20_000, 70, 3, 6, None, {"scale": "standard"})

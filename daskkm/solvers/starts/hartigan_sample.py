@@ -86,4 +86,5 @@ def near_mean(seeds: np.ndarray, space: Space) -> np.ndarray:
 
 
 def _squared_lengths(offsets: np.ndarray, space: Space) -> np.ndarray:
-    return np.asarray(np.einsum("ij,ij,j->i", offsets, offsets, space.scales**2))
+    scaled = offsets * space.scales  # The scale of a very narrow column would overflow if it were squared.
+    return np.asarray(np.einsum("ij,ij->i", scaled, scaled))

@@ -1,0 +1,134 @@
+"""An estimator's fitted state: the model that it holds, and the attributes that show it."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+
+from daskkm.apply.predict import predict
+from daskkm.io.files.atomic import PathLike
+from daskkm.io.source import Source
+from daskkm.model.file import save_model
+from daskkm.model.fitted import Model
+from daskkm.views.progress import Watcher, watching
+
+if TYPE_CHECKING:
+    from daskkm.api import types
+
+
+class FittedEstimator(BaseEstimator):
+    """What the estimators' mixins build on."""
+
+    missing: types.Missing
+    memory_limit: int | str | None
+    progress: types.Progress
+    callback: types.Callback | None
+    tol: float
+
+    _fitted: Model
+    _source: Source | None
+    _labels: Any
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one Parquet file, for `daskkm.load`.
+
+        Parameters
+        ----------
+        path : path
+            A local file. It replaces only a model or an empty file.
+        """
+        save_model(self._model, path)
+
+    @property
+    def cluster_centers_(self) -> np.ndarray:
+        """The centres. Sizes, inertia and labels all rest on them, so they cannot be changed."""
+        centers = self._model.centers.view()
+        centers.flags.writeable = False
+        return centers
+
+    @cluster_centers_.setter
+    def cluster_centers_(self, centers: np.ndarray) -> None:
+        raise AttributeError(
+            "cluster_centers_ cannot be changed. To go on from other centres, or to number these in another "
+            "order, use KMeans(len(centers), init=centers).fit(X)."
+        )
+
+    @property
+    def breaks_(self) -> np.ndarray:
+        """For one feature: the borders between the clusters, ascending."""
+        if (breaks := self._model.breaks) is None:
+            n_encoded = len(self.encoded_names_)
+            has = f"{n_encoded} features" if n_encoded > 1 else "a function as its metric"
+            raise AttributeError(
+                f"breaks_ needs a model of one feature and a built-in metric, but this one has {has}."
+            )
+        return breaks
+
+    @property
+    def labels_(self) -> types.Labels:
+        """The cluster of each row that `fit` was given."""
+        model = self._model.with_missing(self._fitted.space.missing)
+        if self._labels is None:
+            if self._source is None:
+                raise AttributeError(
+                    "labels_ is not saved or pickled with a model. Use predict(X) to get labels."
+                )
+            self._labels = predict(model, self._source, self.memory_limit)
+        return self._labels
+
+    @property
+    def _model(self) -> Model:
+        if "_fitted" not in vars(self):
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit first, "
+                "or open a model with daskkm.load."
+            )
+        return self._fitted.with_missing(self.missing)
+
+    def _watching(self) -> AbstractContextManager[Watcher]:
+        return watching(self.progress, _warn, self.callback, self.tol)
+
+    def _adopt(self, model: Model, source: Source | None = None, labels: np.ndarray | None = None) -> Self:
+        if source is not None and source.schema.unlearned:
+            source = model.match(source)
+        if source is not None and source.in_memory:  # Label now: the caller may change the rows later.
+            labels = predict(model, source, self.memory_limit) if labels is None else labels
+            source = None
+        self._fitted, self._source, self._labels = model, source, labels
+        self.cluster_sizes_ = model.sizes.copy()
+        self.inertia_ = model.inertia
+        self.history_ = list(model.history)
+        self.n_iter_ = len(model.history)
+        self.n_passes_ = model.n_passes
+        self.converged_ = model.converged
+        self.n_missing_ = model.n_missing
+        self.n_outliers_ = model.n_outliers
+        self.seed_ = model.seed
+        self.n_imputed_ = model.n_imputed
+        self.encoded_names_ = np.array(model.feature_names, object)
+        self._n_features_out, self.n_features_in_ = len(model.centers), len(names := model.schema.input_names)
+        self.__dict__.pop("feature_names_in_", None)
+        if model.named:
+            self.feature_names_in_ = np.array(names, object)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.get("_source") is not None:  # It and the lazy labels may hold rows or credentials.
+            state |= {"_source": None, "_labels": None}
+        return state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, ConvergenceWarning, stacklevel=7)

@@ -5,22 +5,16 @@ number, and from then on one runs the other's code. Here a file's name says all 
 """
 
 import hashlib
+import os
 import pickle
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-# Numba notices edits to a kernel's own file only, but a kernel has the code of all that it calls.
-_PACKAGE = Path(__file__).parents[1]
-_TEXTS = (
-    path.read_bytes() for name in ("simd", "backends") for path in sorted((_PACKAGE / name).rglob("*.py"))
-)
-SOURCES = zlib.crc32(b"".join(text for text in _TEXTS if b"daskkm.simd" in text or b"numba" in text))
+_config: Any = numba.config  # Numba's settings are made at run time.
 
 
 class _Files(IndexDataCacheFile):
@@ -29,6 +23,7 @@ class _Files(IndexDataCacheFile):
             return self._load_data(self._name_of(key))
 
     def save(self, key: Any, data: Any) -> None:
+        os.makedirs(self._cache_path, exist_ok=True)
         self._save_data(self._name_of(key), data)
 
     def _name_of(self, key: Any) -> str:
@@ -40,6 +35,8 @@ class _Files(IndexDataCacheFile):
 class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        if _config.CACHE_DIR:  # Names say all, so copies of the package at other paths can share the files.
+            self._cache_path = os.path.join(_config.CACHE_DIR, "daskkm")
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, None)
 
     def save_overload(self, sig: Any, data: Any) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.extending import register_jitable
 
-from daskkm.simd.cache import SOURCES, KernelCache
+from daskkm.simd.cache import KernelCache
+from daskkm.simd.sources import digest_of
 
 # Kernels never allocate. Without reference counts, passing an array to a helper costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -16,9 +18,9 @@ _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{SOURCES:08x}"
     compiled = njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
+    with suppress(OSError, RuntimeError):  # With no source, or no writable folder, each process compiles.
+        function.__qualname__ += f"_{digest_of(Path(function.__code__.co_filename))}"
         compiled._cache = KernelCache(function)
     return compiled
 

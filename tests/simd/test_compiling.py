@@ -72,3 +72,26 @@ def test_a_full_cache_costs_only_time(monkeypatch):
 
     monkeypatch.setattr(cache._Files, "_save_data", fill_the_disk)
     assert jit.kernel(lambda x: x + 1)(1) == 2
+
+
+def test_an_edit_renews_the_kernels_that_can_reach_it_and_no_others(tmp_path, monkeypatch):
+    from daskkm.simd import sources
+
+    texts = {
+        "kernel": "from daskkm.helpers import (\n    first,\n)\nfrom daskkm import other, tables\n",
+        "helpers": "def first():\n    import daskkm.constants\n",
+        "constants": "import daskkm.kernel\n",
+        "tables": "",
+        "unrelated": "from daskkm.kernel import run\n",
+    }
+    monkeypatch.setattr(sources, "_ROOT", tmp_path)
+    (tmp_path / "daskkm").mkdir()
+
+    def digest_with_edit(edited):
+        for name, text in texts.items():
+            (tmp_path / "daskkm" / f"{name}.py").write_text(text + "LIMIT = 2\n" * (name == edited))
+        sources._read.cache_clear()
+        return sources.digest_of(tmp_path / "daskkm" / "kernel.py")
+
+    renewing = [name for name in texts if digest_with_edit(name) != digest_with_edit(None)]
+    assert renewing == ["kernel", "helpers", "constants", "tables"]

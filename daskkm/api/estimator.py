@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
 
 from daskkm.api.base import BaseKMeans
 from daskkm.io.files.atomic import PathLike
+from daskkm.model.editing import order_by
 from daskkm.model.file import load_model
 from daskkm.model.settings import DEFAULT_TOL
 from daskkm.model.space import Metric
@@ -74,6 +78,8 @@ class KMeans(BaseKMeans):
     cluster_centers_ : ndarray of shape (n_clusters, n_encoded)
         Float64, in the encoded columns before scaling, which for plain numbers are the original ones. It is
         read-only. `summary` gives the centres decoded.
+    cluster_names_ : ndarray of str
+        As `rename` has set them. A cluster without a name goes by its number.
     encoded_names_ : ndarray of str
         The columns of `cluster_centers_`, such as "log(fare)" and "payment=card".
     breaks_ : ndarray
@@ -147,6 +153,33 @@ class KMeans(BaseKMeans):
         self.callback = callback
         self.progress = progress
         self.random_state = random_state
+
+    def reorder(self, by: str | Sequence[int | str], *, descending: bool = False) -> Self:
+        """Number the clusters anew. Their names go with them.
+
+        Parameters
+        ----------
+        by : str, or list of int or str
+            A feature or one of `encoded_names_`, to go by the centres' values; "size"; or all the clusters,
+            by their present numbers or names, in their new order.
+        descending : bool
+            Whether the greatest comes first.
+
+        Returns
+        -------
+        KMeans
+            This estimator, changed.
+
+        Examples
+        --------
+        >>> model.reorder("fare")  # Cluster 0 is now the cheapest.
+        """
+        order, labels = order_by(self._model, by, descending), None
+        if isinstance(self._labels, np.ndarray):  # Lazy ones are made again from their source.
+            labels = np.append(order.argsort(), -1).astype(np.int32)[self._labels]
+        elif self._source is None and self._labels is not None:  # a DataArray
+            labels = self._labels.copy(data=np.append(order.argsort(), -1).astype(np.int32)[self._labels])
+        return self._adopt(self._as_fitted.reordered(order), self._source, labels)
 
 
 def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:

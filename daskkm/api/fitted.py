@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,7 @@ from sklearn.utils import Tags
 from daskkm.apply.predict import predict
 from daskkm.io.files.atomic import PathLike
 from daskkm.io.source import Source
+from daskkm.model.editing import renamed
 from daskkm.model.file import save_model
 from daskkm.model.fitted import Model
 from daskkm.views.progress import Watcher, watching
@@ -35,6 +37,26 @@ class FittedEstimator(BaseEstimator):
     _source: Source | None
     _labels: Any
 
+    def rename(self, names: Sequence[str | None] | Mapping[Any, str | None]) -> Self:
+        """Name the clusters, for tables, plots and label files. Labels stay numbers.
+
+        Parameters
+        ----------
+        names : list of str, or dict
+            A name for each cluster, or for some by their numbers or present names. None takes one away.
+
+        Returns
+        -------
+        Self
+            This estimator, changed.
+
+        Examples
+        --------
+        >>> model.rename({0: "commuters", 3: "airport"}).save("model.parquet")
+        """
+        self._fitted = renamed(self._as_fitted, names)
+        return self
+
     def save(self, path: PathLike) -> None:
         """Write the model as one Parquet file, for `daskkm.load`.
 
@@ -55,9 +77,15 @@ class FittedEstimator(BaseEstimator):
     @cluster_centers_.setter
     def cluster_centers_(self, centers: np.ndarray) -> None:
         raise AttributeError(
-            "cluster_centers_ cannot be changed. To go on from other centres, or to number these in another "
-            "order, use KMeans(len(centers), init=centers).fit(X)."
+            "cluster_centers_ cannot be changed. To number them anew, use reorder. To use other centres, "
+            "call KMeans.from_centers(centers), or go on from them with init=centers."
         )
+
+    @property
+    def cluster_names_(self) -> np.ndarray:
+        """Each cluster's name, or else its number as text."""
+        model = self._model
+        return np.array([model.name_of(cluster) for cluster in range(len(model.centers))], object)
 
     @property
     def breaks_(self) -> np.ndarray:
@@ -73,7 +101,7 @@ class FittedEstimator(BaseEstimator):
     @property
     def labels_(self) -> types.Labels:
         """The cluster of each row that `fit` was given."""
-        model = self._model.with_missing(self._fitted.space.missing)
+        model = self._as_fitted
         if self._labels is None:
             if self._source is None:
                 raise AttributeError(
@@ -84,12 +112,16 @@ class FittedEstimator(BaseEstimator):
 
     @property
     def _model(self) -> Model:
+        return self._as_fitted.with_missing(self.missing)
+
+    @property
+    def _as_fitted(self) -> Model:
         if "_fitted" not in vars(self):
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit first, "
                 "or open a model with daskkm.load."
             )
-        return self._fitted.with_missing(self.missing)
+        return self._fitted
 
     def _watching(self) -> AbstractContextManager[Watcher]:
         return watching(self.progress, _warn, self.callback, self.tol)

@@ -1,4 +1,4 @@
-"""The columns of label files, and the writing of one."""
+"""The writing of one label file."""
 
 from __future__ import annotations
 
@@ -9,43 +9,24 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskkm.apply.label_columns import REPEATED_TEXT, LabelColumns
+from daskkm.io.columns import arrow
 from daskkm.io.output.destination import Destination
-from daskkm.io.source import Source
 
 GROUP_BYTES = 2**22
 
 _GROUP_ROWS = 2**18
-_FILE_NAME = pa.dictionary(pa.int32(), pa.string())
 
 
-def label_schema(source: Source, flag_outliers: bool) -> pa.Schema:
-    added = {"cluster": pa.int32(), "distance": pa.float64()}
-    if flag_outliers:
-        added["outlier"] = pa.bool_()
-    if source.files:
-        added["source_file"] = _FILE_NAME
-    elif source.n_rows is None:
-        added["source_partition"] = pa.int64()
-    added["source_row"] = pa.int64()
-    kept = list(source.kept_schema or [])
-    for field in kept:
-        if field.name in added:
-            raise ValueError(
-                f"Cannot keep column {field.name!r}: the labels have a column of that name. "
-                "Leave it out, and join on source_row instead."
-            )
-    # A column that cannot be null is cheaper to write.
-    fields = (pa.field(name, kind, nullable=not name.startswith("source_")) for name, kind in added.items())
-    return pa.schema([*kept, *fields])
-
-
-def write_part(destination: Destination, path: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def write_part(
+    destination: Destination, path: str, columns: LabelColumns, tables: Iterable[pa.Table]
+) -> None:
     """Only the errors of writing are blamed on the destination, not those of making the tables."""
     errors = destination.storage.errors
     context = f"Cannot write to {destination.name} (on a cluster, all workers must share it)"
     with ExitStack() as opened:
         with errors(context):
-            writer = _open(destination, path, schema, opened)
+            writer = _open(destination, path, columns, opened)
         for group in _row_groups(tables):
             with errors(context):
                 writer.write_table(group)
@@ -53,21 +34,25 @@ def write_part(destination: Destination, path: str, schema: pa.Schema, tables: I
             opened.close()
 
 
-def _open(destination: Destination, path: str, schema: pa.Schema, opened: ExitStack) -> pq.ParquetWriter:
-    storage = destination.storage
+def _open(destination: Destination, path: str, columns: LabelColumns, opened: ExitStack) -> pq.ParquetWriter:
+    storage, schema, prefix = destination.storage, columns.schema, columns.options.prefix
     stream = opened.enter_context(storage.fs.open(path, "wb") if storage.remote else pa.OSFile(path, "wb"))
+    texts = [field.name for field in schema if arrow.is_text(field.type)]
     writer = pq.ParquetWriter(
         stream,
         schema,
         compression="snappy",
-        use_dictionary=["cluster", "source_file", "source_partition"],
-        column_encoding={"source_row": "DELTA_BINARY_PACKED"},
-        write_statistics=["cluster"],
+        use_dictionary=[
+            prefix + name for name in ("cluster", "cluster_name", "source_file", "source_partition")
+        ]
+        + texts,
+        column_encoding={f"{prefix}source_row": "DELTA_BINARY_PACKED"},
+        write_statistics=[f"{prefix}cluster"],
         write_batch_size=2**13,
         store_schema=False,
     )
-    # File names are far cheaper to write as a dictionary, but simpler to join as the text they are.
-    as_read = pa.schema(f.with_type(pa.string()) if f.type == _FILE_NAME else f for f in schema)
+    # Names are simpler to join as the text they are.
+    as_read = pa.schema(f.with_type(pa.string()) if f.type == REPEATED_TEXT else f for f in schema)
     writer.add_key_value_metadata({"ARROW:schema": b64encode(as_read.serialize())})
     return opened.enter_context(writer)
 

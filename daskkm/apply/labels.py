@@ -11,14 +11,13 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 
-from daskkm.apply.label_files import GROUP_BYTES, label_schema, write_part
+from daskkm.apply.label_columns import PLAIN_LABELS, LabelColumns, LabelOptions, label_schema
+from daskkm.apply.label_files import GROUP_BYTES, write_part
 from daskkm.apply.labeler import Labeler
-from daskkm.apply.origins import source_columns
 from daskkm.engine.memory import MemoryLimit, MemoryPlan
 from daskkm.engine.needs import pass_needs
 from daskkm.engine.one_pass import one_pass
 from daskkm.engine.shards import Shard
-from daskkm.io.columns import arrow
 from daskkm.io.files.atomic import PathLike
 from daskkm.io.output.destination import Destination
 from daskkm.io.source import Source
@@ -40,9 +39,10 @@ def check_destination(
     overwrite: bool = False,
     flag_outliers: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    options: LabelOptions = PLAIN_LABELS,
 ) -> Destination:
     """Raise, without writing anything, if `write_labels` would refuse these arguments."""
-    label_schema(source, flag_outliers)
+    label_schema(source, options, flag_outliers)
     destination = Destination(folder, storage_options)
     destination.check(source.underlying().listings, overwrite)
     return destination
@@ -52,17 +52,18 @@ def write_labels(
     model: Model,
     source: Source,
     folder: PathLike,
+    options: LabelOptions = PLAIN_LABELS,
     *,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     memory_limit: MemoryLimit = None,
 ) -> Written:
     """Write a row of labels for each row of the source, in order."""
-    flag_outliers = model.space.fence is not None
-    checked = partial(check_destination, source, folder, overwrite, flag_outliers, storage_options)
+    columns = LabelColumns(model, source, options)
+    checked = partial(check_destination, source, folder, overwrite, False, storage_options, options)
     needs_of = partial(pass_needs, source, len(model.centers), _LABEL_BYTES, _WRITER_BYTES)
     with (destination := checked()).staging() as staging:
-        writer = _PartWriter(Labeler(model), label_schema(source, flag_outliers), destination, staging)
+        writer = _PartWriter(Labeler(model), columns, destination, staging)
         with one_pass(source, needs_of, memory_limit) as executor:
             parts = {name: written for name, written in executor.map("label", writer) if written.n_rows}
         if not parts:
@@ -74,28 +75,21 @@ def write_labels(
 @dataclass(frozen=True, repr=False)
 class _PartWriter:
     labeler: Labeler
-    schema: pa.Schema
+    columns: LabelColumns
     destination: Destination
     staging: str
 
     def __call__(self, shard: Shard, plan: MemoryPlan) -> tuple[str, Written]:
         """Write one file. Each attempt has a name of its own, so a task that runs twice does no harm."""
         name, counts = uuid4().hex, np.zeros(len(Written._fields), np.int64)
-        write_part(self.destination, f"{self.staging}/{name}", self.schema, self._tables(shard, plan, counts))
+        write_part(
+            self.destination, f"{self.staging}/{name}", self.columns, self._tables(shard, plan, counts)
+        )
         return name, Written(*counts.tolist())
 
     def _tables(self, shard: Shard, plan: MemoryPlan, counts: np.ndarray) -> Iterator[pa.Table]:
         for place, block in shard.blocks(plan.block_rows):
-            clusters, distances, outliers = place.apply(self.labeler.label, block.rows)
-            valid = None if clusters.min() >= 0 else clusters >= 0
-            columns = [arrow.from_numpy(clusters, valid), arrow.from_numpy(distances, valid)]
-            columns += [] if outliers is None else [arrow.from_numpy(outliers)]
-            counts += (
-                len(clusters),
-                columns[0].null_count,
-                0 if outliers is None else np.count_nonzero(outliers),
-            )
-            kept = [] if block.kept is None else block.kept.columns
-            yield pa.Table.from_arrays(
-                [*kept, *columns, *source_columns(place, block).values()], schema=self.schema
-            )
+            clusters, _, outliers = labelled = place.apply(self.labeler.label, block.rows)
+            n_outliers = 0 if outliers is None else np.count_nonzero(outliers)
+            counts += len(clusters), np.count_nonzero(clusters < 0), n_outliers
+            yield self.columns.table(place, block, labelled)

@@ -95,6 +95,10 @@ class DaskFrameSource(ColumnSource):
             self._weight = _aligned(_weight_array(self._weight), self._lengths)
 
     @property
+    def all_columns(self) -> list[str]:
+        return list(Columnar(self.data._meta).names)
+
+    @property
     def n_rows(self) -> int | None:
         return None if self._lengths is None else sum(self._lengths)
 

@@ -163,3 +163,7 @@ class FrameSource(InMemorySource, ColumnSource):
         self.named = frame.named
         self.layout = frame.layout(request)
         self._chunk = FrameChunk.of(data, self.layout, request.weight, first_row=0)
+
+    @property
+    def all_columns(self) -> list[str]:
+        return list(Columnar(self.data).names)

@@ -31,18 +31,25 @@ def open_source(
 
     `weight` is a column's name, one number, or (except for Parquet) one number for each row.
     `features` are the columns to read and their encodings, for input that has named columns.
-    `keep` names the columns that blocks carry along in `Block.kept`.
+    `keep` names the columns that blocks carry along in `Block.kept`, or is "all".
     `flat` reads a 1-D NumPy array or a flat list as one feature. It might as well be one row, so
     scikit-learn's protocol has it refused otherwise.
     """
     request = Request(
         float(weight) if isinstance(weight, Real) else weight,
         None if features is None else list(features),
-        (keep,) if isinstance(keep, str) else tuple(keep),
+        () if keep is None or keeps_all(keep) else (keep,) if isinstance(keep, str) else tuple(keep),
     )
     source = _convert(X, request, flat)
+    if keeps_all(keep):
+        source = source.select(Request(keep=tuple(source.all_columns)))
     _ = source.n_features  # Parquet settles its columns on first use, and a refusal belongs here.
     return source
+
+
+def keeps_all(keep: Any) -> bool:
+    """A list that holds "all" names a column."""
+    return isinstance(keep, str) and keep == "all"
 
 
 def _convert(X: Any, request: Request, flat: bool = False) -> Source:

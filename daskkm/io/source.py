@@ -69,6 +69,11 @@ class Source(ABC):
         return self.feature_names
 
     @property
+    def all_columns(self) -> list[str]:
+        """Every column that can be kept, whether a feature or not. An array has none."""
+        return []
+
+    @property
     def chosen_columns(self) -> list[str] | None:
         """The columns that the user named when opening the source, if any."""
         return None

@@ -93,6 +93,10 @@ class StreamSource(InMemorySource, ColumnSource):
         self._chunk = _SpooledChunk(spool, self.layout, weights)
 
     @property
+    def all_columns(self) -> list[str]:
+        return self.data.part(0).column_names
+
+    @property
     def reader_bytes(self) -> int:
         return 2 * self.data.largest_part_bytes
 

@@ -52,6 +52,8 @@ def save_model(model: Model, path: PathLike) -> None:
     facts["schema"] = schema_facts(model.schema)
     facts |= {name: getattr(model, name) for name in ("history", *_PLAIN_FIELDS)}
     facts |= {name: getattr(model.space, name) for name in _SPACE_ARRAYS}
+    if model.names:
+        facts["names"] = [model.names.get(cluster) for cluster in range(len(model.centers))]
     text = json.dumps(facts, default=np.ndarray.tolist).encode()
     arrays = [model.sizes, model.weights, model.inertias, model.centers.ravel()]
     size, weight, inertia, center = map(from_numpy, arrays)
@@ -66,6 +68,8 @@ def save_model(model: Model, path: PathLike) -> None:
         names=["cluster", "size", "weight", "inertia", "center"],
         metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays)},
     )
+    if model.names:  # for joins in SQL; daskkm reads those that the checksum covers
+        table = table.add_column(1, "name", pa.array(facts["names"], pa.string()))
     with replacing(path) as file:
         pq.write_table(table, file)
 
@@ -90,6 +94,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         inertias=inertias,
         spreads=np.array(facts["spreads"], float),
         history=[Step(*step) for step in facts["history"]],
+        names={cluster: name for cluster, name in enumerate(facts.get("names", ())) if name is not None},
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
 
@@ -154,6 +159,8 @@ def _check_sense(
         "feature weights": facts["feature_weights"] is None
         or holds("feature_weights", (d,), 1 / LARGEST_FEATURE_WEIGHT, LARGEST_FEATURE_WEIGHT),
         "medians": facts["medians"] is None or holds("medians", (d,), -LARGEST_VALUE, LARGEST_VALUE),
+        "names": "names" not in facts
+        or (len(facts["names"]) == k and all(isinstance(name, str | None) for name in facts["names"])),
         "history": all(isinstance(value, int | float) for step in facts["history"] for value in Step(*step)),
         "counts": all(isinstance(facts[name], int) for name in _PLAIN_FIELDS if name != "settings"),
     }

@@ -1,6 +1,8 @@
 """The fitted result."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +41,7 @@ class Model:
     n_imputed: int  # rows in which a median was filled in
     seed: int
     settings: dict[str, Any]  # `Settings.described()`
+    names: Mapping[int, str] = field(default_factory=dict)  # of the clusters that have one
 
     @property
     def feature_names(self) -> list[str]:
@@ -62,6 +65,25 @@ class Model:
         centers = np.unique(self.centers[self.sizes > 0])
         return first.in_units((centers[:-1] + centers[1:]) / 2)
 
+    @cached_property
+    def numbers_by_name(self) -> dict[str, int]:
+        return {name: cluster for cluster, name in self.names.items()}
+
+    def name_of(self, cluster: int) -> str:
+        """Its number stands in for a name that it lacks."""
+        return self.names.get(int(cluster), str(cluster))
+
+    def reordered(self, order: np.ndarray) -> "Model":
+        """Cluster i of the result is cluster order[i] of this model."""
+        return replace(
+            self,
+            centers=self.centers[order],
+            sizes=self.sizes[order],
+            weights=self.weights[order],
+            inertias=self.inertias[order],
+            names={new: self.names[old] for new, old in enumerate(order.tolist()) if old in self.names},
+        )
+
     def with_missing(self, missing: str | None) -> "Model":
         """New rows may have gaps that the fitted ones did not, so this setting can change after the fit."""
         if missing in (None, self.space.missing):
@@ -71,7 +93,6 @@ class Model:
 
     def match(self, X: Any, *, weight: Any = None, keep: Any = ()) -> Source:
         """New input with this model's features: by name if both sides have names, else by position."""
-        keep = [keep] if isinstance(keep, str) else list(keep or ())
         features = self.schema.features if self.named else None
         source = open_source(X, weight=weight, features=features, keep=keep, flat=self.centers.shape[1] == 1)
         if not (source.named or self.schema.is_plain):

@@ -73,6 +73,10 @@ class ParquetSource(ColumnSource):
         return plan_layout(features, weight, keep, catalog.types_of, catalog.batches_of)
 
     @property
+    def all_columns(self) -> list[str]:
+        return [name for name in self.catalog.names if name not in self.catalog.fields]
+
+    @property
     def chosen_columns(self) -> list[str] | None:
         return self.data.columns
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
+from daskkm.engine.row_store import RowStore
+from daskkm.io.chunks import Block, Chunk
 
 CONSECUTIVE = np.empty(0, np.int64)
 
@@ -24,6 +26,16 @@ class Batch(NamedTuple):
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
         numbers = np.concatenate([batch.numbers for batch in batches])
         return cls(Points.joined([batch.points for batch in batches]), 0, numbers)
+
+    @classmethod
+    def of_block(cls, block: Block) -> "Batch":
+        """The way back from `as_block`, but for the factors of cosine."""
+        return cls(Points.of(block.rows, block.weights), 0, np.asarray(block.positions))
+
+    def as_block(self) -> Block:
+        """Its positions are the rows' numbers."""
+        rows, weights, _ = self.points
+        return Block(rows, weights if weights.size else None, positions=self.numbers)
 
     @property
     def n_rows(self) -> int:
@@ -51,6 +63,21 @@ class Batch(NamedTuple):
     def among(self, numbers: range) -> "Batch":
         start, stop = self.numbers.searchsorted([numbers.start, numbers.stop])
         return self if stop - start == self.n_rows else self.take(np.arange(start, stop))
+
+
+class StoredBatch(NamedTuple):
+    """A batch in a row store."""
+
+    rows: Chunk
+    numbers: Chunk
+
+    @classmethod
+    def of(cls, batch: Batch, store: RowStore) -> "StoredBatch":
+        return cls(store.add([batch.as_block()]), store.add([Block(batch.numbers[:, None])]))
+
+    def read(self, start: int, stop: int) -> Batch:
+        block, numbers = (next(chunk.blocks(start, stop, stop - start)) for chunk in self)
+        return Batch.of_block(block._replace(positions=numbers.rows[:, 0]))
 
 
 def coalesced(batches: Iterable[Batch], block_rows: int) -> Iterator[Batch]:

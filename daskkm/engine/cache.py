@@ -37,6 +37,7 @@ class CachedShard:
     derived: Any = None  # the one thing built on the rows: a back end's state, or a sample's CachedShard
     name: int | None = None  # of the sample that this is
     copy: list[Slice] | None = None  # the rows on scratch disk
+    lent: Any = None  # what other tasks may read until the shard's next step; anything with `nbytes`
     rows_read: int = field(default=0, init=False)
 
     @property
@@ -45,11 +46,17 @@ class CachedShard:
 
     @property
     def nbytes(self) -> int:
-        return self.held_bytes + (self.derived.nbytes if self.derived else 0)
+        return self.held_bytes + sum(part.nbytes for part in (self.derived, self.lent) if part)
 
     @property
     def room(self) -> int:
         return self.plan.room
+
+    @property
+    def free_room(self) -> int:
+        """The bytes that are sure to be left beside the rows, if nothing is derived from them."""
+        is_undecided = self.held is None and not self.too_large
+        return 0 if is_undecided else self.room - self.held_bytes
 
     @property
     def spare_room(self) -> int:
@@ -95,13 +102,13 @@ class CachedShard:
             for i, batch in enumerate(self.held or []):
                 self.held[i] = _fenced(batch, space)  # type: ignore[index]
             self.held = self.held and [batch for batch in self.held if batch.n_rows]
-        self.space = space
+        self.space, self.lent = space, None
 
     def sample(self, name: int, sampler: Sampler) -> CachedShard:
         if not (isinstance(self.derived, CachedShard) and self.derived.name == name):
             self.derived = CachedShard(self.space, self.plan, name=name)
         sample: CachedShard = self.derived
-        sample.plan = self.plan._replace(room=self.room - self.held_bytes)
+        sample.plan, sample.lent = self.plan._replace(room=self.room - self.held_bytes), None
         sample.read = lambda _: coalesced(
             (sampler.thin(batch, self.space) for batch in self.batches()), self.plan.block_rows
         )

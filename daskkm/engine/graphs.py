@@ -14,6 +14,8 @@ from daskkm.engine.shards import Shard, Slice, chunk_sizes, split, whole_slices
 from daskkm.io.chunks import Chunk, ChunkGraph, unique_name
 
 Step = Callable[[Shard, MemoryPlan], Any]  # It returns None for no rows.
+# What a process does in one round. It is given a function that runs a Step on each of its shards.
+ProcessStep = Callable[[Callable[[Step], Sequence[Any]]], Any]
 Combine = Callable[[Any, Any], Any]  # It must not depend on the order of its arguments.
 
 FAN_IN = 8

@@ -44,12 +44,19 @@ def test_a_thousand_chunks_take_one_task_per_thread(client, parquet):
         assert model.n_passes_ == 1
 
 
-def test_many_threads_reduce_in_a_tree(parquet):
+def tasks_of_a_fit(parquet, **shape):
     options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=1, threads_per_worker=20, **options) as client, get_task_stream(client) as stream:
+    with Client(**shape, **options) as client, get_task_stream(client) as stream:
         model = fit(parquet, tol=0.01)
     assert oracle.bits(model) == on_threads(tol=0.01)
-    assert phases(stream)["reduce"] >= 3 * model.n_iter_
+    return phases(stream)
+
+
+def test_tasks_follow_workers_and_many_reduce_in_a_tree(parquet):
+    one = tasks_of_a_fit(parquet, n_workers=1, threads_per_worker=20)
+    ten = tasks_of_a_fit(parquet, n_workers=10, threads_per_worker=1)
+    assert ten["assign"] == 10 * one["assign"] > 0
+    assert (one["reduce"], ten["reduce"]) == (0, 2 * one["assign"])
 
 
 def cached_shards():

@@ -13,9 +13,10 @@ import dask
 from daskkm.engine.executors.interface import Executor
 from daskkm.engine.executors.threads import Threads
 from daskkm.engine.memory import MemoryLimit
+from daskkm.io.chunks import Chunk
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Worker
 
 _inherited: list[Client] = []  # by a forked child, in which no thread serves them
 
@@ -33,13 +34,26 @@ def open_executor(memory_limit: MemoryLimit = None, on_threads: bool = False) ->
 
 def current_client() -> Client | None:
     """The client that Dask would compute on, unless this code is itself running in a task."""
-    if (distributed := sys.modules.get("distributed")) is None:
-        return None
-    with suppress(ValueError):
-        distributed.get_worker()
+    if (distributed := sys.modules.get("distributed")) is None or _current_worker():
         return None
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     return client if isinstance(client, distributed.Client) and client not in _inherited else None
+
+
+def lent(chunk: Chunk) -> Chunk:
+    """What a task returns in place of a chunk that stays in its process, for later tasks to read."""
+    if (worker := _current_worker()) is None:
+        return chunk
+    from daskkm.engine.executors.worker_store import lend
+
+    return lend(chunk, worker)
+
+
+def _current_worker() -> Worker | None:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dask.task_spec import Task
 
-from daskkm.engine.graphs import Combine, ShardGraph, Slot, Step, Tasks, combined
-from daskkm.engine.memory import Needs
+from daskkm.engine.graphs import Combine, ProcessStep, ShardGraph, Slot, Step, Tasks, combined
+from daskkm.engine.memory import MemoryPlan, Needs
 from daskkm.io.chunks import ChunkGraph, unique_name
 
 T = TypeVar("T")
@@ -19,11 +19,23 @@ NeedsOf = Callable[[int], Needs]  # given the number of rows
 
 LARGEST_SHARD_BYTES = 2**27  # for one pass
 NANOSECONDS_PER_TASK = 400_000  # of work that repay a task, or one more thread
+MOST_ATTEMPTS = 10  # at a step, if workers are lost during it
 
 _MOST_TASKS = 256  # for work on each file
 _TINY_CHUNK_BYTES = 2**22
 _RESULTS_IN_FLIGHT = 4  # for each thread: the one being made, and those that wait for what comes after
 _NANOSECONDS_PER_CHUNK = 25_000
+
+
+class ChunkLost(Exception):
+    """The worker that held a chunk is gone, or has let go of it."""
+
+
+class Job(NamedTuple):
+    """Work for one thread, which needs no shard."""
+
+    run: Callable[[MemoryPlan], Any]
+    cost: float  # in any unit, for sharing jobs out
 
 
 class Executor(ABC):
@@ -43,6 +55,14 @@ class Executor(ABC):
     @abstractmethod
     def persist(self, source: ChunkGraph, needs_of: NeedsOf, on_driver: bool = False) -> None:
         """For many passes: one shard for each thread. A Dask graph is evaluated now, into a row store."""
+
+    @abstractmethod
+    def map_processes(self, phase: str, step: ProcessStep) -> Sequence[Any]:
+        """After `persist`: the step's result in each process, whose threads can share what it makes."""
+
+    @abstractmethod
+    def spread(self, phase: str, jobs: Sequence[Job]) -> Sequence[Any]:
+        """After `persist`: each job's result, from the same threads. May raise `ChunkLost`."""
 
     @abstractmethod
     def n_parts(self, n_bytes: int) -> int:

@@ -1,8 +1,13 @@
 """Runs tasks on Dask's threaded scheduler, within a memory limit."""
 
+from __future__ import annotations
+
 import os
 import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -11,21 +16,23 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from daskkm.engine.executors.interface import NANOSECONDS_PER_TASK, Executor, NeedsOf, needs_with_chunks
+from daskkm.engine.executors.interface import NANOSECONDS_PER_TASK, Executor, Job, NeedsOf, needs_with_chunks
 from daskkm.engine.fusion import fused
-from daskkm.engine.graphs import Combine, ShardGraph, Slot, Step, Tasks
-from daskkm.engine.memory import MemoryLimit, Needs, available_memory, limit_in_bytes, plan_memory
+from daskkm.engine.graphs import Combine, ProcessStep, ShardGraph, Slot, Step, Tasks
+from daskkm.engine.memory import MemoryLimit, MemoryPlan, Needs, available_memory, limit_in_bytes, plan_memory
 from daskkm.engine.row_store import RowStore
 from daskkm.engine.shards import Shard, equal_sizes, split, whole_slices
-from daskkm.io.chunks import ChunkGraph, unique_name
+from daskkm.io.chunks import Chunk, ChunkGraph, unique_name
 
 _SMALL_JOB_BYTES = 2**24  # Asking the system for its free memory would take a good part of such a job.
 _STORE_SHARE = 0.5  # of the limit, for the rows of a Dask graph
 _COPIES_OF_A_CHUNK = 2  # that computing it is taken to hold
 
+_is_alone = ContextVar("is_alone", default=False)
+
 
 def thread_count() -> int:
-    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+    if _is_alone.get() or dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
         return 1
     return dask.config.get("num_workers", None) or CPU_COUNT
 
@@ -35,6 +42,19 @@ class Threads(Executor):
         self._memory_limit = None if memory_limit is None else limit_in_bytes(memory_limit)
         self._threads = thread_count()
         self._cancelled = threading.Event()
+
+    @classmethod
+    @contextmanager
+    def alone(cls, chunk: Chunk, plan: MemoryPlan) -> Iterator[Threads]:
+        """For a fit within a job. The other threads have jobs of their own, so it keeps to this one."""
+        token = _is_alone.set(True)
+        try:
+            with closing(cls()) as executor:
+                shard = Shard(whole_slices([chunk], [chunk.n_rows]))
+                executor.n_rows, executor._shards = chunk.n_rows, ShardGraph({}, [shard], [Slot(plan)])
+                yield executor
+        finally:
+            _is_alone.reset(token)
 
     def slots(self, needs: Needs) -> list[Slot]:
         limit, where = self._limit(needs)
@@ -73,6 +93,24 @@ class Threads(Executor):
         if len(shards) == 1 and not graph:  # A small fit has hundreds of steps, and a graph for each adds up.
             return [step(shards[0], slots[0].plan)]
         return super().map(phase, step, combine)
+
+    def map_processes(self, phase: str, step: ProcessStep) -> Sequence[Any]:
+        return [step(partial(self.map, phase))]
+
+    def spread(self, phase: str, jobs: Sequence[Job]) -> Sequence[Any]:
+        """Threads draw from one queue, with the costliest jobs first."""
+        queue, results = deque(sorted(enumerate(jobs), key=lambda pair: pair[1].cost)), {}
+
+        def work(_: Shard, plan: MemoryPlan) -> None:
+            while not self._cancelled.is_set():
+                try:
+                    number, job = queue.pop()
+                except IndexError:
+                    return
+                results[number] = job.run(plan)
+
+        self.map(phase, work)
+        return [results[number] for number in range(len(jobs))]
 
     def n_parts(self, n_bytes: int) -> int:
         return -(-n_bytes // self._shards.slots[0].plan.sample_room)

@@ -17,14 +17,11 @@ from distributed.core import rpc
 from distributed.protocol.pickle import dumps
 from distributed.utils import sync
 
+from daskkm.engine.executors.interface import ChunkLost
 from daskkm.engine.row_store import RowStore, StoredChunk
-from daskkm.io.chunks import Block, Chunk
+from daskkm.io.chunks import Block, Chunk, unique_name
 
 _SECONDS_TO_CONNECT = 3  # A miss costs only a retry, and a dead worker never answers.
-
-
-class ChunkLost(Exception):
-    """The worker that held a chunk is gone, or has let go of it."""
 
 
 class _Holdings(WorkerPlugin):
@@ -38,6 +35,13 @@ class _Holdings(WorkerPlugin):
 
 
 _HOLDINGS: WeakKeyDictionary[Worker, _Holdings] = WeakKeyDictionary()
+_LENT: WeakValueDictionary[str, Chunk] = WeakValueDictionary()
+
+
+def lend(chunk: Chunk, worker: Worker) -> WorkerChunk:
+    """Other workers can fetch the chunk for as long as something here refers to it."""
+    _LENT[key := unique_name("lent")] = chunk
+    return WorkerChunk(key, chunk.n_rows, worker.address)
 
 
 def store_chunk(fit: str, key: Any, room: int, n_chunks: float, row_bytes: int, chunk: Chunk) -> int:
@@ -109,5 +113,5 @@ class WorkerChunk(Chunk):
 
 
 def _next_block(key: Any, start: int, stop: int, block_rows: int, dask_worker: Worker) -> Block | None:
-    held = _HOLDINGS.get(dask_worker, _Holdings()).chunks.get(key)
-    return held and next(held[1].blocks(start, stop, block_rows))
+    _, chunk = _HOLDINGS.get(dask_worker, _Holdings()).chunks.get(key) or (None, _LENT.get(key))
+    return None if chunk is None else next(chunk.blocks(start, stop, block_rows))

@@ -1,9 +1,14 @@
-"""Runs tasks on a cluster. A fit has one shard for each worker thread, pinned while the worker lasts."""
+"""Runs tasks on a cluster.
 
-from collections.abc import Iterator, Sequence
+A fit has one shard for each worker thread, pinned while the worker lasts. A round is one task for each
+worker, so the scheduler's work does not grow with the threads.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -11,17 +16,16 @@ from distributed import Client, Future
 
 from daskkm.engine.executors import connection
 from daskkm.engine.executors.evaluation import Evaluation
-from daskkm.engine.executors.interface import Executor, NeedsOf
+from daskkm.engine.executors.interface import MOST_ATTEMPTS, ChunkLost, Executor, Job, NeedsOf
 from daskkm.engine.executors.preflight import check_workers
-from daskkm.engine.executors.worker_store import ChunkLost
-from daskkm.engine.graphs import FAN_IN, Combine, ShardGraph, Slot, Step, Tasks
-from daskkm.engine.memory import Needs, available_memory, plan_memory
+from daskkm.engine.executors.worker_threads import run_jobs, run_on_shards
+from daskkm.engine.graphs import FAN_IN, Combine, ProcessStep, ShardGraph, Slot, Step, Tasks, combined
+from daskkm.engine.memory import MemoryPlan, Needs, available_memory, plan_memory
 from daskkm.engine.shards import Shard, Slice, equal_sizes, split, split_by_holder, whole_slices
 from daskkm.io.chunks import ChunkGraph, unique_name
 
 _LARGEST_INLINE_STEP = 2**22  # bytes; the scheduler would hold and copy a larger one for each task
 _LARGE_TASK_BYTES = 2**24
-_MOST_ATTEMPTS = 10  # at one step
 
 
 class Workers(Executor):
@@ -71,17 +75,31 @@ class Workers(Executor):
         self._needs = needs_of(self.n_rows)
 
     def map(self, phase: str, step: Step, combine: Combine | None = None) -> Sequence[Any]:
-        are_large = self._needs is not None and self._needs.task_bytes > _LARGE_TASK_BYTES
-        for _ in range(_MOST_ATTEMPTS):
+        if self._needs is None:
+            return self._retried(step, partial(self._on_each_shard, phase, combine))
+        on_workers = partial(self._on_each_worker, phase, combine)
+        results = self._retried(partial(_on_shards, step, combine), on_workers)
+        return results if combine else list(chain.from_iterable(results))
+
+    def map_processes(self, phase: str, step: ProcessStep) -> Sequence[Any]:
+        return self._retried(step, partial(self._on_each_worker, phase, None))
+
+    def spread(self, phase: str, jobs: Sequence[Job]) -> Sequence[Any]:
+        for _ in range(MOST_ATTEMPTS):
             self._follow_the_workers()
-            try:
-                with self._shipped(step) as (shipped, graph):
-                    tasks = self._shards._replace(graph=self._shards.graph | graph).map(
-                        unique_name(phase), shipped
-                    )
-                    return self.compute(tasks.reduced(combine, are_large) if combine else tasks)
-            except (ChunkLost, CancelledError):  # Rows or centres were lost with a worker.
-                self._placed_on = {}
+            plans, name = self._plans(), unique_name(phase)
+            shares = _shared_out(jobs, plans)
+            with ExitStack() as stack:
+                graph = {}
+                for i, (worker, numbers) in enumerate(shares.items()):
+                    runs: Any = [jobs[number].run for number in numbers]
+                    if connection.pickled_size(runs) * len(shares) > _LARGEST_INLINE_STEP:
+                        runs = stack.enter_context(self._scattered(runs, worker))
+                    graph[name, i] = Task((name, i), run_jobs, plans[worker], runs)
+                with suppress(CancelledError):  # Jobs were lost with a worker.
+                    results = self.compute(Tasks(graph, list(graph), dict(zip(graph, shares, strict=True))))
+                    found = dict(zip(chain(*shares.values()), chain(*results), strict=True))
+                    return [found[number] for number in range(len(jobs))]
         raise OSError(connection.LOST_DATA)
 
     def n_parts(self, n_bytes: int) -> int:
@@ -108,20 +126,52 @@ class Workers(Executor):
         self._threads = threads
         return threads
 
-    @contextmanager
-    def _shipped(self, step: Step) -> Iterator[tuple[Step | TaskRef, dict[Any, Any]]]:
-        """Where the step is large or the tasks are many, workers pass it to each other."""
-        if connection.pickled_size(step) > _LARGEST_INLINE_STEP:
-            future = connection.scatter(self._client, step)
+    def _plans(self) -> dict[str, MemoryPlan]:
+        return {str(slot.worker): slot.plan for slot in self._shards.slots}
+
+    def _retried(self, step: Any, tasks_for: Callable[[Any, dict[Any, Any]], Tasks]) -> Sequence[Any]:
+        for _ in range(MOST_ATTEMPTS):
+            self._follow_the_workers()
             try:
-                yield TaskRef(future.key), {}
-            finally:
-                future.release()
-        elif len(self._shards.shards) > FAN_IN:
+                with self._shipped(step) as (shipped, graph):
+                    return self.compute(tasks_for(shipped, graph))
+            except (ChunkLost, CancelledError):  # Rows or centres were lost with a worker.
+                self._placed_on = {}
+        raise OSError(connection.LOST_DATA)
+
+    def _on_each_shard(self, phase: str, combine: Combine | None, step: Any, graph: dict[Any, Any]) -> Tasks:
+        tasks = self._shards._replace(graph=self._shards.graph | graph).map(unique_name(phase), step)
+        return tasks.reduced(combine) if combine else tasks
+
+    def _on_each_worker(self, phase: str, combine: Combine | None, step: Any, graph: dict[Any, Any]) -> Tasks:
+        name, pins, (_, shards, slots, _) = unique_name(phase), {}, self._shards
+        for i, (worker, plan) in enumerate(self._plans().items()):
+            own = [shard for shard, slot in zip(shards, slots, strict=True) if slot.worker == worker]
+            graph[name, i], pins[name, i] = Task((name, i), run_on_shards, plan, step, *own), worker
+        tasks = Tasks(graph, list(pins), pins)
+        are_large = self._needs is not None and self._needs.task_bytes > _LARGE_TASK_BYTES
+        return tasks.reduced(combine, are_large) if combine else tasks
+
+    @contextmanager
+    def _shipped(self, step: Any) -> Iterator[tuple[Any, dict[Any, Any]]]:
+        """Where the step is large or the tasks are many, workers pass it to each other."""
+        n_tasks = len(self._shards.shards if self._needs is None else self._plans())
+        if connection.pickled_size(step) > _LARGEST_INLINE_STEP:
+            with self._scattered(step) as reference:
+                yield reference, {}
+        elif n_tasks > FAN_IN:
             key = unique_name("centers")
             yield TaskRef(key), {key: DataNode(key, step)}
         else:
             yield step, {}
+
+    @contextmanager
+    def _scattered(self, value: Any, worker: str | None = None) -> Iterator[TaskRef]:
+        future = connection.scatter(self._client, value, worker)
+        try:
+            yield TaskRef(future.key)
+        finally:
+            future.release()
 
     def _follow_the_workers(self) -> None:
         """Share persisted rows among the present workers. A shard that stays as it was keeps its cache."""
@@ -155,3 +205,18 @@ class Workers(Executor):
 
 def _identity(slot: Slot, slices: list[Slice]) -> tuple[Any, ...]:
     return slot.worker, *slices
+
+
+def _on_shards(step: Step, combine: Combine | None, each: Callable[[Step], Sequence[Any]]) -> Any:
+    return combined(combine, *each(step)) if combine else each(step)
+
+
+def _shared_out(jobs: Sequence[Job], plans: dict[str, MemoryPlan]) -> dict[str, list[int]]:
+    """The costliest job first, each to the worker whose threads have the least to do."""
+    loads = dict.fromkeys(plans, 0.0)
+    shares: dict[str, list[int]] = {}
+    for number in sorted(range(len(jobs)), key=lambda number: -jobs[number].cost):
+        worker = min(loads, key=loads.__getitem__)
+        loads[worker] += jobs[number].cost / plans[worker].threads
+        shares.setdefault(worker, []).append(number)
+    return shares

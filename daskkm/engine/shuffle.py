@@ -1,0 +1,95 @@
+"""Sorts each shard's rows by cell, and puts a cell's rows from all shards back in the source's order."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.backends.exact.distance import Points
+from daskkm.engine.batches import Batch, StoredBatch, coalesced, in_order
+from daskkm.engine.cache import CachedShard
+from daskkm.engine.executors.choice import lent
+from daskkm.engine.row_store import RowStore
+from daskkm.engine.sampling import Sampler
+from daskkm.io.chunks import Block, Chunk
+
+CellOf = Callable[[Points], np.ndarray]  # the number of each row's cell
+
+_NO_END = 2**62
+_STORE_SHARE = 0.7  # of a shard's free room; the rest is for the cell that its thread works on
+
+
+class Shuffled(NamedTuple):
+    """What the driver learns of one shard."""
+
+    chunk: Chunk  # its rows, cell after cell
+    starts: np.ndarray  # of each cell in the chunk, and the end
+    first_number: int  # of a row in the source
+    free_room: int
+
+
+class Share(NamedTuple):
+    """The rows that one shard has of a cell."""
+
+    chunk: Chunk
+    start: int
+    stop: int
+    first_number: int
+
+
+def shuffle(sampler: Sampler, cell_of: CellOf, n_cells: int, shard: CachedShard) -> Shuffled | None:
+    shard.derived = None  # Make room first.
+    store, counts, first_number = RowStore(_STORE_SHARE * shard.free_room), [], 0
+    stored: list[StoredBatch] = []
+    drawn = (sampler.thin(batch, shard.space) for batch in shard.batches())
+    for batch in coalesced(drawn, shard.plan.block_rows):
+        cells = cell_of(batch.points).astype(np.min_scalar_type(n_cells))
+        first_number = first_number if stored else batch.bounds[0]
+        stored.append(StoredBatch.of(batch.take(cells.argsort(kind="stable")), store))
+        counts.append(np.bincount(cells, minlength=n_cells))
+    if not stored:
+        return None
+    shard.lent = chunk = _ByCell(stored, np.array(counts), store.nbytes)
+    starts = np.cumsum([0, *np.sum(counts, axis=0)])
+    return Shuffled(lent(chunk), starts, first_number, shard.free_room - store.nbytes)
+
+
+class _ByCell(Chunk):
+    """Batches that are each sorted by cell, read as if all were."""
+
+    def __init__(self, batches: list[StoredBatch], counts: np.ndarray, nbytes: int) -> None:
+        self._batches, self.nbytes = batches, nbytes
+        self._starts_in_batch = (counts.cumsum(axis=1) - counts).T.ravel()
+        self._starts = np.cumsum([0, *counts.T.ravel()])
+
+    @property
+    def n_rows(self) -> int:
+        return int(self._starts[-1])
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        for first in range(start, stop, block_rows):
+            yield Batch.joined(list(self._runs(first, min(first + block_rows, stop)))).as_block()
+
+    def _runs(self, start: int, stop: int) -> Iterator[Batch]:
+        while start < stop:
+            run = int(self._starts.searchsorted(start, "right")) - 1
+            end, shift = min(stop, self._starts[run + 1]), self._starts_in_batch[run] - self._starts[run]
+            yield self._batches[run % len(self._batches)].read(int(start + shift), int(end + shift))
+            start = end
+
+
+def in_source_order(shares: Sequence[Share], block_rows: int) -> Iterator[Block]:
+    """A merge, since the shards of a Dask graph lie where it was computed, and their rows can interleave."""
+    streams = [share.chunk.blocks(share.start, share.stop, block_rows) for share in shares]
+    floors = sorted((share.first_number, i) for i, share in enumerate(shares))  # of each one's next row
+    waiting: list[Batch] = []
+    while floors:
+        _, i = heapq.heappop(floors)
+        if (block := next(streams[i], None)) is not None:
+            waiting.append(Batch.of_block(block))
+            heapq.heappush(floors, (waiting[-1].bounds[1] + 1, i))
+        floor, batches = floors[0][0] if floors else _NO_END, in_order(waiting)
+        ready = (batch.among(range(floor)) for batch in batches)
+        yield from (batch.as_block() for batch in ready if batch.n_rows)
+        waiting = [batch.among(range(floor, _NO_END)) for batch in batches]

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from daskkm.io.columns.arrow import from_numpy, numbers
 from daskkm.io.files.atomic import PathLike, check_replaceable, local_path, replacing
 from daskkm.io.parquet.footers import MODEL_KEY
+from daskkm.model.baseline import Baseline
 from daskkm.model.fitted import Model, Step
 from daskkm.model.schema_format import schema_facts, schema_of, upgraded
 from daskkm.model.settings import CHOICES, LARGEST_FEATURE_WEIGHT, Settings
@@ -52,6 +53,7 @@ def save_model(model: Model, path: PathLike) -> None:
     facts["schema"] = schema_facts(model.schema)
     facts |= {name: getattr(model, name) for name in ("history", *_PLAIN_FIELDS)}
     facts |= {name: getattr(model.space, name) for name in _SPACE_ARRAYS}
+    facts["baseline"] = model.baseline
     if model.names:
         facts["names"] = [model.names.get(cluster) for cluster in range(len(model.centers))]
     text = json.dumps(facts, default=np.ndarray.tolist).encode()
@@ -95,6 +97,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         spreads=np.array(facts["spreads"], float),
         history=[Step(*step) for step in facts["history"]],
         names={cluster: name for cluster, name in enumerate(facts.get("names", ())) if name is not None},
+        baseline=facts["baseline"],
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
 
@@ -115,7 +118,8 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
                 if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
                     facts = upgraded(facts) if facts["format_version"] == 1 else facts
                     _check_sense(facts, *arrays)
-                    return facts, arrays
+                    n_numbers = int(schema_of(facts["schema"]).gappy.sum())
+                    return facts | {"baseline": Baseline.from_facts(facts.get("baseline"), n_numbers)}, arrays
                 raise ValueError("its checksum does not match")
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is not a daskkm model: {error}") from None

@@ -11,6 +11,7 @@ from daskkm.io.columns.features import listing
 from daskkm.io.columns.schema import Schema
 from daskkm.io.opening import open_source
 from daskkm.io.source import Source
+from daskkm.model.baseline import Baseline
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
 
@@ -42,6 +43,7 @@ class Model:
     seed: int
     settings: dict[str, Any]  # `Settings.described()`
     names: Mapping[int, str] = field(default_factory=dict)  # of the clusters that have one
+    baseline: Baseline | None = None  # for drift, which does less without it
 
     @property
     def feature_names(self) -> list[str]:

@@ -11,7 +11,7 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,10 @@ from daskkm.io.source import Request, Source
 
 MOST_CATEGORIES = 256
 LONGEST_CATEGORY = 256  # characters; longer text is one of "all others"
+COUNT_BYTES = 160  # for each distinct value in a summary
 
-_MOST_COUNTED = 2**13  # distinct values in a summary
-_SUMMARY_BYTES = 160 * _MOST_COUNTED
+_MOST_COUNTED = 2**13
+_SUMMARY_BYTES = COUNT_BYTES * _MOST_COUNTED
 _NEARLY_ALL = 0.9  # of the rows
 _FEW = 8  # Up to so many values are categories even if each is there once.
 _LEAST_COVERED = 0.05  # of the rows
@@ -37,17 +38,25 @@ _LEAST_COVERED = 0.05  # of the rows
 class Counts(NamedTuple):
     """Of one column, in the rows of weight above zero."""
 
-    values: Counter[str]
+    values: Counter[Any]
     n_null: int = 0
     n_present: int = 0
-    is_exact: bool = True  # If not, each count is too low by at most n_present / _MOST_COUNTED.
+    is_exact: bool = True  # If not, each count is too low by at most n_present / most.
+    most: int = _MOST_COUNTED  # distinct values
 
     def merge(self, other: Counts) -> Counts:
         values, is_exact = self.values + other.values, self.is_exact and other.is_exact
-        if len(values) > _MOST_COUNTED:
-            cut, is_exact = heapq.nlargest(_MOST_COUNTED + 1, values.values())[-1], False
+        if len(values) > self.most:
+            cut, is_exact = heapq.nlargest(self.most + 1, values.values())[-1], False
             values = Counter({value: count - cut for value, count in values.items() if count > cut})
-        return Counts(values, self.n_null + other.n_null, self.n_present + other.n_present, is_exact)
+        return Counts(
+            values, self.n_null + other.n_null, self.n_present + other.n_present, is_exact, self.most
+        )
+
+    def common(self) -> Counts:
+        """The values that every summary holds. Which rarer ones it has depends on the order of the merges."""
+        common = {value: n for value, n in self.values.items() if n * self.most > self.n_present}
+        return self._replace(values=Counter(common))
 
 
 class Learned(NamedTuple):
@@ -60,9 +69,7 @@ def learn_categories(source: Source, memory_limit: MemoryLimit) -> Learned:
     counts = _count(source, dict.fromkeys(source.schema.unlearned), memory_limit)
     rough = {column: set(found.values) for column, found in counts.items() if not found.is_exact}
     for column, found in (_count(source, rough, memory_limit) if any(rough.values()) else {}).items():
-        # Which rarer values a summary holds depends on the order of the merges.
-        common = {value: n for value, n in found.values.items() if n * _MOST_COUNTED > found.n_present}
-        counts[column] = found._replace(values=Counter(common))
+        counts[column] = found.common()
     learned = {column: _commonest(column, found) for column, found in counts.items()}
     return Learned(learned, 1 + any(rough.values()))
 
@@ -92,12 +99,14 @@ def _count_shard(
             for i, (column, wanted) in enumerate(zip(batch.columns, among, strict=True)):
                 texts, entries = categories.entries(column)
                 sizes = np.bincount(entries if weighty is None else entries[weighty], minlength=len(texts))
-                totals[i] = totals[i].merge(_counts(texts, sizes.tolist(), wanted))
+                totals[i] = totals[i].merge(counts_of(texts, sizes.tolist(), wanted))
             start += len(batch)
     return totals
 
 
-def _counts(texts: Sequence[str | None], sizes: Sequence[int], wanted: Collection[str] | None) -> Counts:
+def counts_of(
+    texts: Sequence[str | None], sizes: Sequence[int], wanted: Collection[str] | None = None
+) -> Counts:
     values: Counter[str] = Counter()
     n_null = 0
     for text, size in zip(texts, sizes, strict=True):
@@ -105,7 +114,7 @@ def _counts(texts: Sequence[str | None], sizes: Sequence[int], wanted: Collectio
             n_null += size
         elif len(text) <= LONGEST_CATEGORY and (wanted is None or text in wanted):
             values[text] += size
-    return Counts(values, n_null, sum(sizes) - n_null)
+    return Counts(+values, n_null, sum(sizes) - n_null)
 
 
 def _merged(a: list[Counts], b: list[Counts]) -> list[Counts]:

@@ -144,6 +144,7 @@ class Fitter(NamedTuple):
             weights=solution.weights[order] * rows.space.weight_unit,
             inertias=solution.inertias[order] * to_cost,
             spreads=self.prepared.spreads,
+            baseline=self.prepared.baseline,
             history=[
                 Step(i, cost * to_cost, shift) for i, (cost, shift) in enumerate(solution.history.tolist(), 1)
             ],

@@ -13,6 +13,7 @@ from daskkm.engine.batches import Batch
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler, uniform_sampler
 from daskkm.engine.statistics import Statistics
+from daskkm.model.baseline import MOST_COLUMNS, Baseline, quantiles_of
 from daskkm.model.settings import Settings
 from daskkm.model.space import WEIGHT_RANGE_BITS
 from daskkm.solvers.checkpoint import Checkpoint
@@ -34,6 +35,8 @@ class _Outline(NamedTuple):
     fence: np.ndarray  # empty unless outliers are excluded
     medians: np.ndarray
     spreads: np.ndarray
+    quantiles: np.ndarray = np.empty(0)  # Older checkpoints have none, nor have very wide rows.
+    n_rows: int = 0
 
 
 class _Moments(NamedTuple):
@@ -76,7 +79,8 @@ class Prepared:
             statistics = checkpoint.once("survey", Statistics, partial(self._look, False))
         _check_enough(statistics, settings.n_clusters, n_offered)
         self.rows = rows.within(rows.space, statistics)
-        fence, medians, self.spreads = checkpoint.once("outline", _Outline, self._outline)
+        outline = checkpoint.once("outline", _Outline, self._outline)
+        fence, medians, self.spreads = outline[:3]
         checkpoint.save()  # The outline came at once, but it would take a pass to get again.
         if self._fenced:
             self.rows = rows.within(replace(rows.space, fence=fence), None)
@@ -94,6 +98,7 @@ class Prepared:
             space = scaled(self.rows.space, self.rows.statistics, measures, means, self.spreads, quartiles)
             self.rows = rows.within(space, self.rows.statistics)
         _check_resolved(self.rows)
+        self.baseline = _baseline(outline, self.rows, encoded.source.schema.gappy)
         self.n_missing, self.n_outliers = (
             n_offered - statistics.n_rows,
             statistics.n_rows - self.rows.statistics.n_rows,
@@ -154,8 +159,20 @@ class Prepared:
             fence = fence_around(values, self._measures)
             inside = ~replace(rows.space, fence=fence).outside(values)
             values = (values[inside] if inside.any() else values)[:: 1 + len(values) // (4 * _PROFILE_ROWS)]
-        medians = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)
-        return _Outline(fence, medians, rows.space.as_centers(values).std(axis=0))
+        ranked, points = np.sort(values, axis=0), rows.space.as_centers(values)
+        outline = _Outline(fence, ranked[len(values) // 2].astype(np.float64), points.std(axis=0))
+        if values.shape[1] > MOST_COLUMNS:
+            return outline
+        quantiles = quantiles_of(np.sort(points, axis=0) if rows.space.cosine else ranked)
+        return outline._replace(quantiles=quantiles, n_rows=len(values))
+
+
+def _baseline(outline: _Outline, rows: ShardedRows, columns: np.ndarray) -> Baseline | None:
+    if not outline.n_rows:
+        return None
+    statistics = rows.statistics  # Its ranges are not those of unit vectors.
+    extremes = None if rows.space.cosine else np.array([statistics.least, statistics.greatest])[:, columns]
+    return Baseline.of(outline.quantiles[:, columns], outline.n_rows, extremes, statistics.n_weighty)
 
 
 def profile_size(settings: Settings, n_features: int) -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
+from daskkm.simd.records import record
 
 _UNTRIED = np.empty(0)
 
@@ -53,6 +54,7 @@ class Merges(NamedTuple):
     costs: np.ndarray  # the inertia that each merge added
 
 
+@record
 class SampleBlock(NamedTuple):
     """A run of encoded rows. Only the chosen ones take part, and each belongs to the first on its list."""
 

@@ -5,13 +5,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import overload
 
 from daskkm.simd.vectors import INT32, LANES, STACK, Typed, Vector, emit_shuffle, emit_splat, intrinsic
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+    return builder.gep(context.data_model_manager[array_type].get(builder, array, "data"), [index])
 
 
 def _listed(context: Any, builder: Any, kinds: Any, args: Any, count: int) -> list[Any]:
@@ -20,6 +19,16 @@ def _listed(context: Any, builder: Any, kinds: Any, args: Any, count: int) -> li
     first = _address(context, builder, kinds[1], indices, at)
     loaded = [builder.zext(builder.load(builder.gep(first, [INT32(i)])), at.type) for i in range(count)]
     return [_address(context, builder, kinds[0], array, index) for index in loaded]
+
+
+def _load(builder: Any, first: Any, lanes: int) -> Any:
+    address = builder.bitcast(first, ir.VectorType(first.type.pointee, lanes).as_pointer())
+    return cgutils.pack_array(builder, [builder.load(address, align=1)])
+
+
+def _splat_run(builder: Any, first: Any) -> Any:
+    scalars = [builder.load(builder.gep(first, [INT32(level)])) for level in range(STACK)]
+    return cgutils.pack_array(builder, [emit_splat(builder, scalar, LANES) for scalar in scalars])
 
 
 def _masked_load(builder: Any, address: Any, count: Any, element: Any, lanes: int) -> Any:
@@ -37,9 +46,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Typed:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointer = context.get_value_type(vector).element.as_pointer()
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1]), pointer)
-        return cgutils.pack_array(builder, [builder.load(address, align=1)])
+        return _load(builder, _address(context, builder, array, args[0], args[1]), vector.lanes)
 
     return vector(array, types.intp, lanes), emit
 
@@ -74,9 +81,7 @@ def splat_run(_: Any, array: Any, index: Any) -> Typed:
     """A stack whose register r holds array[index + r] in every lane."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        first = _address(context, builder, array, *args)
-        scalars = [builder.load(builder.gep(first, [INT32(level)])) for level in range(STACK)]
-        return cgutils.pack_array(builder, [emit_splat(builder, scalar, LANES) for scalar in scalars])
+        return _splat_run(builder, _address(context, builder, array, *args))
 
     return Vector(array.dtype, LANES, STACK)(array, types.intp), emit
 
@@ -107,15 +112,15 @@ def take(_: Any, table: Any, indices: Any, at: Any) -> Typed:
     return vector(table, indices, types.intp), emit
 
 
-def load_beside(values: Any, array: Any, index: Any) -> Any:
+@intrinsic
+def load_beside(_: Any, values: Any, array: Any, index: Any) -> Typed:
     """The entries of `array` that belong to a run of features: one per lane or, for a stack, per register."""
 
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = _address(context, builder, array, *args[1:])
+        return _splat_run(builder, first) if values.height > 1 else _load(builder, first, LANES)
 
-@overload(load_beside, jit_options={"forceinline": True})
-def _choose_load(values, array, index):  # type: ignore[no-untyped-def]
-    if values.height > 1:
-        return lambda values, array, index: splat_run(array, index)
-    return lambda values, array, index: load(array, index, LANES)
+    return Vector(array.dtype, LANES, values.height)(values, array, types.intp), emit
 
 
 @intrinsic
@@ -168,3 +173,19 @@ def prefetch(_: Any, array: Any, index: Any) -> Typed:
         builder.call(function, [address, INT32(0), INT32(3), INT32(1)])  # data to read, into every cache
 
     return types.void(array, types.intp), emit
+
+
+@intrinsic
+def reinterpreted(_: Any, array: Any, kind: Any) -> Typed:
+    """`array.view(kind)` for a kind of the same size. Numba's own is slow to compile."""
+    assert kind.dtype.bitwidth == array.dtype.bitwidth
+    result = array.copy(dtype=kind.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        model = context.data_model_manager[result]
+        fields = cgutils.unpack_tuple(builder, args[0], model.field_count)
+        at = model.get_field_position("data")
+        fields[at] = builder.bitcast(fields[at], model.get_value_type().elements[at])
+        return cgutils.make_anonymous_struct(builder, fields)
+
+    return result(array, kind), emit

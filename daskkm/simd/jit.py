@@ -5,20 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 from numba.extending import register_jitable
 
 from daskkm.simd.cache import KernelCache
+from daskkm.simd.compiler import KernelCompiler, PartCompiler
 from daskkm.simd.sources import digest_of
 
 # Kernels never allocate. Without reference counts, passing an array to a helper costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    compiled = njit(nogil=True, **_OPTIONS)(function)
+    compiled = njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     with suppress(OSError, RuntimeError):  # With no source, or no writable folder, each process compiles.
         function.__qualname__ += f"_{digest_of(Path(function.__code__.co_filename))}"
         compiled._cache = KernelCache(function)
@@ -27,7 +28,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined into them."""
-    return njit(forceinline=True, **_INTERNAL)(function)
+    return _part(function, forceinline=True)
 
 
 def shared(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,4 +38,12 @@ def shared(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop that only kernels call. It stays a function, so it has the registers to itself."""
-    return njit(**_INTERNAL)(function)
+    return _part(function)
+
+
+def _part(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Numba would compile it anew for each constant that it is called with."""
+    compiled = njit(**options, **_INTERNAL)(function)
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda args, named: template_for(tuple(map(types.unliteral, args)), named)
+    return compiled

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 _config: Any = config  # Numba's settings are made at run time.
 _FEATURES = get_host_cpu_features() if _config.CPU_FEATURES is None else _config.CPU_FEATURES
@@ -93,15 +93,21 @@ def _lanewise(emit_register: Emitter, *operands: Any, dtype: Any = None) -> Type
 
 
 def _define_operator(symbol: Any, for_floats: str, for_integers: str) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Typed:
+    """Unlike an overload, this compiles no function for each pair of types."""
+
+    def typed(a: Any, b: Any) -> Typed:
         is_float = isinstance((a if isinstance(a, Vector) else b).dtype, types.Float)
         return _lanewise(getattr(ir.IRBuilder, for_floats if is_float else for_integers), a, b)
 
-    @overload(symbol, jit_options={"forceinline": True})
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the lambda's exact signature
-        if isinstance(a, Vector) or isinstance(b, Vector):
-            return lambda a, b: apply(a, b)
+    def result_type(a: Any, b: Any) -> Any:
+        return typed(a, b)[0].return_type if isinstance(a, Vector) or isinstance(b, Vector) else None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return typed(*signature.args)[1](context, builder, signature, args)
+
+    type_callable(symbol)(lambda _: result_type)
+    for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(symbol, *operands)(emit)
 
 
 _define_operator(operator.add, "fadd", "add")

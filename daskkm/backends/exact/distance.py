@@ -13,12 +13,14 @@ from numba import int64, uint64
 from daskkm.simd.access import load, load_first, prefetch, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
+from daskkm.simd.records import record
 from daskkm.simd.vectors import EXACT_LANES, multiply_add, splat, total, widened
 
 ABSENT = np.empty(0)
 ABSENT.flags.writeable = False
 
 
+@record
 class Points(NamedTuple):
     """Rows as kernels take them. An empty `weights` or `factors` stands for all ones."""
 

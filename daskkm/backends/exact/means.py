@@ -7,7 +7,7 @@ import numpy as np
 
 from daskkm.backends.exact.distance import padded
 from daskkm.backends.exact.sums import COST_LIMB_BITS, COST_LIMBS, COSTS, COUNT, SUMS, Grid
-from daskkm.simd.access import load, store
+from daskkm.simd.access import load, reinterpreted, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import EXACT_LANES, fma, from_integers, splat, total, with_low_bits
@@ -53,7 +53,7 @@ def _add(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 @helper
 def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid) -> tuple[Any, Any]:
     high = low = splat(0.0, EXACT_LANES)
-    n_limbs, patterns, zeros = grid.rounders.shape[1], limbs.view(np.float64), splat(0, EXACT_LANES)
+    n_limbs, patterns, zeros = grid.rounders.shape[1], reinterpreted(limbs, np.float64), splat(0, EXACT_LANES)
     for at in strides(vector * n_limbs * EXACT_LANES, (vector + 1) * n_limbs * EXACT_LANES, EXACT_LANES):
         unit = load(grid.rounders, at, EXACT_LANES) / (1.5 * 2.0**52)
         for other_half in 2**32 - 1, -(2**32):  # A float holds half of an int64 exactly.

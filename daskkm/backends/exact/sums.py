@@ -168,10 +168,9 @@ def move_rows(
     """Take the moved rows out of their old clusters and add them to their new ones."""
     for move in range(len(moves.rows)):
         fetch(points, moves.rows[min(move + look_ahead(points), len(moves.rows) - 1)])
-        i = int64(moves.rows[move])
-        for sign in range(-1, 2, 2):
-            j = int64(moves.targets[move] if sign > 0 else moves.origins[move])
-            _deposit_row(totals, j, points, i, squared_distance(points, i, anchors, j, scales), sign, grid)
+        i, old, new = int64(moves.rows[move]), int64(moves.origins[move]), int64(moves.targets[move])
+        _deposit_row(totals, old, points, i, squared_distance(points, i, anchors, old, scales), -1, grid)
+        _deposit_row(totals, new, points, i, squared_distance(points, i, anchors, new, scales), 1, grid)
 
 
 @kernel

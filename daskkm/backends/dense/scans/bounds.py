@@ -10,6 +10,7 @@ from daskkm.backends.exact.distance import aligned_zeros
 from daskkm.simd.access import load, prefetch, store, take
 from daskkm.simd.jit import helper, kernel, routine
 from daskkm.simd.loops import strides
+from daskkm.simd.records import record
 from daskkm.simd.vectors import LANES, count_ones, minimum, multiply_add, not_above
 
 # Bounds are float32. These factors outweigh one rounding, so a bound only ever errs on its safe side.
@@ -22,6 +23,7 @@ _AHEAD = 768  # rows whose bounds are on their way from memory
 _SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(np.uint32)
 
 
+@record
 class Bounds(NamedTuple):
     """Per-row state, in the panels' unit. The arrays are padded to whole vectors."""
 
@@ -40,6 +42,7 @@ class Bounds(NamedTuple):
         return sum(array.nbytes for array in self)
 
 
+@record
 class Drift(NamedTuple):
     """How far the centres have moved, in the panels' unit, rounded up."""
 

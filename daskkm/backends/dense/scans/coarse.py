@@ -16,7 +16,7 @@ from daskkm.backends.dense.scans.scores import FAR
 from daskkm.backends.dense.scans.staging import ROUNDER, stage
 from daskkm.backends.dense.scans.workspace import Workspace
 from daskkm.backends.exact.distance import Points, aligned_zeros, fetch, look_ahead
-from daskkm.simd.access import load, load_first, store
+from daskkm.simd.access import load, load_first, reinterpreted, store
 from daskkm.simd.jit import helper, kernel, routine
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import (
@@ -54,7 +54,7 @@ def with_coarse(panels: Panels) -> Panels:
 
 @kernel
 def _fill(panels: Panels, lines: np.ndarray, room: np.ndarray) -> None:
-    source, target = room.view(np.uint32), panels.coarse.values.view(np.uint32)
+    source, target = reinterpreted(room, np.uint32), reinterpreted(panels.coarse.values, np.uint32)
     for place in range(len(panels.centers)):
         ratio, lost = _round(lines, place * panels.lines.shape[1], panels.values.shape[1], room, int64(0))
         panels.coarse.norms[place] -= lost * (panels.steps[place] / 2) ** 2
@@ -81,7 +81,7 @@ def _round(staged: np.ndarray, start: int, n_terms: int, out: np.ndarray, at: in
         store(out, at + (term >> 1), packed(shifted, 8))
         residue = multiply_add(shifted - ROUNDER, -ratio, values)
         residues, sums = multiply_add(residue, residue, residues), sums + (shifted - ROUNDER)
-    out.view(np.int32)[at + (n_terms + 1) // 2 + 2] = -128 * int32(total(sums))
+    reinterpreted(out, np.int32)[at + (n_terms + 1) // 2 + 2] = -128 * int32(total(sums))
     return ratio, 1.01 * (_LAMBDA * QUANTA**2 + (1 + 1 / _LAMBDA) * total(residues))
 
 
@@ -117,6 +117,6 @@ def guess(points: Points, panels: Panels, coarsened: Panels, bounds: Bounds, wor
                 store(sibling, at, if_less(scores, held, seconds, load(sibling, at, LANES)))
         for slot in range(count):
             group = int64(leading[slot])
-            place = group * panels.group_size + (best.view(np.uint32)[slot] & panels.tag_mask)
+            place = group * panels.group_size + (reinterpreted(best, np.uint32)[slot] & panels.tag_mask)
             bounds.labels[start + slot] = panels.labels[min(place, len(panels.centers) - 1)]
             bounds.lower[group, start + slot] = sibling[slot]

@@ -17,7 +17,7 @@ from daskkm.backends.dense.scans.scores import (
 from daskkm.backends.dense.scans.staging import fetch_staged, stage, staged_width
 from daskkm.backends.dense.scans.workspace import Workspace
 from daskkm.backends.exact.distance import Points, fetch, look_ahead
-from daskkm.simd.access import load, prefetch, store
+from daskkm.simd.access import load, prefetch, reinterpreted, store
 from daskkm.simd.jit import helper, routine
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import LANES, STACK, splat, stacked, two_least, with_low_bits
@@ -102,7 +102,7 @@ def _hold_contests(
     panels: Panels, bounds: Bounds, work: Workspace, group: int, n_queued: int, start: int
 ) -> None:
     """The group's best centre takes each row that it can reach better than the row's own centre."""
-    lower, tagged, n_contenders = bounds.lower[group], work.scores.view(np.uint32), uint64(0)
+    lower, tagged, n_contenders = bounds.lower[group], reinterpreted(work.scores, np.uint32), uint64(0)
     for at in range(n_queued):
         i, least = work.queue[at], work.least[at]
         lower[i], work.contenders[n_contenders] = least, at

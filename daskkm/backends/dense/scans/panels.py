@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskkm.backends.exact.distance import aligned_zeros, padded
+from daskkm.simd.access import reinterpreted
 from daskkm.simd.jit import kernel
+from daskkm.simd.records import record
 from daskkm.simd.vectors import HAS_PAIRS, HAS_QUADS, LANES
 
 # Float32 squares overflow soon after this. Rows and centres that lie further out are compared in float64.
@@ -50,6 +52,7 @@ class Quantizer(NamedTuple):
         return cls(origin, unit, paired)
 
 
+@record
 class Coarse(NamedTuple):
     """The centres once more, in uint8. The fields are like those of `Panels`."""
 
@@ -58,6 +61,7 @@ class Coarse(NamedTuple):
     norms: np.ndarray = np.empty(0, np.float32)
 
 
+@record
 class Panels(NamedTuple):
     n_features: int
     centers: np.ndarray  # (k, padded d) float64
@@ -244,6 +248,6 @@ def _fill(panels: Panels, shifted: np.ndarray, as_pairs: np.ndarray) -> None:
         else:
             for f in range(n_features):
                 panels.lines[place, f] = -2 * shifted[f]
-        source, target = panels.lines.view(np.uint32), panels.values.view(np.uint32)
+        source, target = reinterpreted(panels.lines, np.uint32), reinterpreted(panels.values, np.uint32)
         for term in range(target.shape[1]):
             target[panel, term, lane] = source[place, term]

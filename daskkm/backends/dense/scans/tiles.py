@@ -11,7 +11,7 @@ from daskkm.backends.dense.scans.scores import FAR, admit, floors_of, reach_of
 from daskkm.backends.dense.scans.staging import transformed
 from daskkm.backends.dense.scans.workspace import Workspace
 from daskkm.backends.exact.distance import Points, look_ahead
-from daskkm.simd.access import load, load_columns, prefetch, splat_run, store, take
+from daskkm.simd.access import load, load_columns, prefetch, reinterpreted, splat_run, store, take
 from daskkm.simd.jit import helper, routine
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import LANES, STACK, if_less, minimum, multiply_add, registers, splat, with_low_bits
@@ -93,7 +93,11 @@ def _record_leaders(
     panels: Panels, bounds: Bounds, work: Workspace, norms: np.ndarray, groups: np.ndarray
 ) -> None:
     """The loops without scattered access are apart, so that they become vector code."""
-    tagged, mask, size = work.scores.view(np.uint32), uint32(panels.tag_mask), int32(panels.group_size)
+    tagged, mask, size = (
+        reinterpreted(work.scores, np.uint32),
+        uint32(panels.tag_mask),
+        int32(panels.group_size),
+    )
     places, siblings_at, slack, reaches = work.queue, work.starts, work.spare[2], work.spare[3]
     count, lower = len(norms), bounds.lower.flat
     for slot in range(count):

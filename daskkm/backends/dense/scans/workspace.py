@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.backends.exact.distance import aligned_zeros
+from daskkm.simd.records import record
 from daskkm.simd.vectors import LANES, STACK
 
 SPAN = 2**14  # the most rows that one batch's suspects are spread over
@@ -13,6 +14,7 @@ _SPARE = 96  # places for whole vectors, and for looking ahead
 _STAGE_BYTES = 2**20  # A typical batch, in int16, fills half of this, and stays in the second-level cache.
 
 
+@record
 class Workspace(NamedTuple):
     size: int  # the most suspects in a batch
     rows: np.ndarray  # per suspect: its number

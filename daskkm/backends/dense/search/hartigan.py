@@ -16,11 +16,13 @@ from daskkm.backends.search import SampleBlock
 from daskkm.simd.access import load, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
+from daskkm.simd.records import record
 from daskkm.simd.vectors import LANES, either, multiply_add, splat, total
 
 LEAST_REST = 1e-3  # of a cluster's weight must stay behind, or float32 would lose its mean
 
 
+@record
 class RunningMeans(NamedTuple):
     """Clusters in the quantizer's coordinates, kept current as rows move."""
 

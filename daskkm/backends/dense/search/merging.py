@@ -11,11 +11,13 @@ from daskkm.backends.dense.search.shortlists import shortlists
 from daskkm.backends.exact.distance import Points, padded, squared_distance
 from daskkm.backends.search import Merges
 from daskkm.simd.jit import helper, kernel, routine
+from daskkm.simd.records import record
 
 _MOST_FOR_ALL_PAIRS = 128
 _LIGHTEST = 1e-250  # keeps the inverses of weights, and their ratios, within float64
 
 
+@record
 class _Forest(NamedTuple):
     """The clusters as they merge. Each array has an entry for every one."""
 

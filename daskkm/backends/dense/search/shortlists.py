@@ -10,9 +10,10 @@ from daskkm.backends.dense.scans.panels import Panels
 from daskkm.backends.dense.scans.scores import FAR, admit, score_panel
 from daskkm.backends.dense.scans.staging import fetch_staged, staged_width
 from daskkm.backends.exact.distance import Points, aligned_zeros
-from daskkm.simd.access import load, load_stack, store
+from daskkm.simd.access import load, load_stack, reinterpreted, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
+from daskkm.simd.records import record
 from daskkm.simd.vectors import LANES, STACK, minimum, splat, with_low_bits
 
 # The lanes fall into four classes. The best two of each come almost free, and include the best two of all.
@@ -23,6 +24,7 @@ _SECTION = 4096  # centres at a time, since a centre's place takes up low bits o
 _SLAB_BYTES = 24 * 1024  # centres that stay in the first-level cache while a batch passes
 
 
+@record
 class _Room(NamedTuple):
     """For one batch."""
 
@@ -110,7 +112,7 @@ def _fold(room: _Room, slot: int, section: int, mask: int, k: int, labels: np.nd
         next_least = minimum(next_least, load(room.best, room.best.shape[1] + at, _CLASSES))
     store(room.found, 0, least)
     store(room.found, _CLASSES, next_least)
-    scores, tags = room.scores[slot], room.found.view(np.uint32)
+    scores, tags = room.scores[slot], reinterpreted(room.found, np.uint32)
     for at in range(LENGTH):
         place = at
         if section:

@@ -16,6 +16,7 @@ from daskkm.backends.search import SampleBlock
 from daskkm.simd.access import load, store
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
+from daskkm.simd.records import record
 from daskkm.simd.vectors import LANES, multiply_add, splat, total
 
 
@@ -25,6 +26,7 @@ class Splits(NamedTuple):
     offsets: np.ndarray  # from the cluster's mean to the mean of that part
 
 
+@record
 class _Lines(NamedTuple):
     """Per cluster."""
 
@@ -33,6 +35,7 @@ class _Lines(NamedTuple):
     bids: np.ndarray
 
 
+@record
 class _Parts(NamedTuple):
     """For each cluster's two cuts, the rows beyond."""
 

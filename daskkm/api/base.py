@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
@@ -44,6 +44,7 @@ class BaseKMeans(
         source = open_features(X, settings, sample_weight)
         with self._watching() as observer:
             model, labels = fit(source, settings, observer)
+        self._inherits_missing = settings.missing != self.missing
         return self._adopt(model, source, labels)
 
     def predict(self, X: types.Data) -> types.Labels:
@@ -109,5 +110,8 @@ class BaseKMeans(
         return -inertia(self._model, self._model.match(X, weight=sample_weight), self.memory_limit)
 
     def _settings(self) -> Settings:
+        return Settings(**self._given_settings())
+
+    def _given_settings(self) -> dict[str, Any]:
         parameters = self.get_params(deep=False)
-        return Settings(**{f.name: parameters[f.name] for f in fields(Settings) if f.name in parameters})
+        return {field.name: parameters[field.name] for field in fields(Settings) if field.name in parameters}

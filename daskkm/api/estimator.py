@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from daskkm.api.base import BaseKMeans
+from daskkm.api.updating import UpdatingMixin
 from daskkm.io.files.atomic import PathLike
-from daskkm.model.editing import order_by
 from daskkm.model.file import load_model
-from daskkm.model.settings import DEFAULT_TOL
+from daskkm.model.settings import DEFAULT_TOL, GIVEN_STARTS
 from daskkm.model.space import Metric
 
 if TYPE_CHECKING:
     from daskkm.api import types
 
 
-class KMeans(BaseKMeans):
+class KMeans(UpdatingMixin):
     """k-means on Dask, for data of any size.
 
     Every method takes a `Dataset`; the path of Parquet, CSV, a Delta table, .npy or .zarr; a Dask array or
@@ -41,10 +37,11 @@ class KMeans(BaseKMeans):
         category. The model keeps what it learns, so later input is raw too.
     feature_weights : dict or None
         What each named column's differences are multiplied by, after scaling.
-    init : "auto", "k-means++", "random", "diagonal", array or callable
+    init : "auto", "k-means++", "random", "diagonal", array, callable, fitted model or its path
         "auto" seeds and improves the centres on samples; for one feature it finds the optimum. The others
         are plain starts for Lloyd's algorithm; an array is like `cluster_centers_`, a frame may hold raw
-        rows, and a callable is `f(rows, k, random_state)`.
+        rows, and a callable is `f(rows, k, random_state)`. A model makes the fit a refresh: it starts at
+        the model's centres, and keeps its numbers, names, encodings, scaling and metric.
     n_init : int or "auto"
         Restarts; the lowest inertia wins. "auto" is one.
     max_iter : int
@@ -154,33 +151,6 @@ class KMeans(BaseKMeans):
         self.progress = progress
         self.random_state = random_state
 
-    def reorder(self, by: str | Sequence[int | str], *, descending: bool = False) -> Self:
-        """Number the clusters anew. Their names go with them.
-
-        Parameters
-        ----------
-        by : str, or list of int or str
-            A feature or one of `encoded_names_`, to go by the centres' values; "size"; or all the clusters,
-            by their present numbers or names, in their new order.
-        descending : bool
-            Whether the greatest comes first.
-
-        Returns
-        -------
-        KMeans
-            This estimator, changed.
-
-        Examples
-        --------
-        >>> model.reorder("fare")  # Cluster 0 is now the cheapest.
-        """
-        order, labels = order_by(self._model, by, descending), None
-        if isinstance(self._labels, np.ndarray):  # Lazy ones are made again from their source.
-            labels = np.append(order.argsort(), -1).astype(np.int32)[self._labels]
-        elif self._source is None and self._labels is not None:  # a DataArray
-            labels = self._labels.copy(data=np.append(order.argsort(), -1).astype(np.int32)[self._labels])
-        return self._adopt(self._as_fitted.reordered(order), self._source, labels)
-
 
 def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
     """Open a model that `KMeans.save` or `daskkm fit` wrote.
@@ -203,6 +173,8 @@ def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
     """
     model = load_model(path, metric)
     settings: dict[str, Any] = model.settings | {"metric": model.space.metric, "random_state": model.seed}
-    if settings["init"] in ("array", "callable"):  # The start is not stored, so a new fit goes on from here.
-        settings["init"] = model.centers.copy()
+    if settings["init"] in GIVEN_STARTS:  # The start is not stored, so a new fit goes on from here.
+        is_refreshed, settings["init"] = settings["init"] == "model", model.centers.copy()
+        if is_refreshed:
+            settings["init"] = KMeans(**settings)._adopt(model)
     return KMeans(**settings)._adopt(model)

@@ -36,6 +36,8 @@ class FittedEstimator(BaseEstimator):
     _fitted: Model
     _source: Source | None
     _labels: Any
+    _inherits_missing = False  # whether a refresh took `missing` from its model, in place of the default
+    _before_batch: Model | None = None  # if `_source` is a batch in memory that has not been labelled yet
 
     def rename(self, names: Sequence[str | None] | Mapping[Any, str | None]) -> Self:
         """Name the clusters, for tables, plots and label files. Labels stay numbers.
@@ -103,16 +105,17 @@ class FittedEstimator(BaseEstimator):
         """The cluster of each row that `fit` was given."""
         model = self._as_fitted
         if self._labels is None:
-            if self._source is None:
+            if (source := self._fitted_rows()) is None:
                 raise AttributeError(
                     "labels_ is not saved or pickled with a model. Use predict(X) to get labels."
                 )
-            self._labels = predict(model, self._source, self.memory_limit)
+            self._labels = predict(model, source, self.memory_limit)
         return self._labels
 
     @property
     def _model(self) -> Model:
-        return self._as_fitted.with_missing(self.missing)
+        is_inherited = self._inherits_missing and self.missing == "error"
+        return self._as_fitted.with_missing(None if is_inherited else self.missing)
 
     @property
     def _as_fitted(self) -> Model:
@@ -123,6 +126,9 @@ class FittedEstimator(BaseEstimator):
             )
         return self._fitted
 
+    def _fitted_rows(self) -> Source | None:
+        return self._source
+
     def _watching(self) -> AbstractContextManager[Watcher]:
         return watching(self.progress, _warn, self.callback, self.tol)
 
@@ -132,7 +138,7 @@ class FittedEstimator(BaseEstimator):
         if source is not None and source.in_memory:  # Label now: the caller may change the rows later.
             labels = predict(model, source, self.memory_limit) if labels is None else labels
             source = None
-        self._fitted, self._source, self._labels = model, source, labels
+        self._fitted, self._source, self._labels, self._before_batch = model, source, labels, None
         self.cluster_sizes_ = model.sizes.copy()
         self.inertia_ = model.inertia
         self.history_ = list(model.history)
@@ -153,7 +159,7 @@ class FittedEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if state.get("_source") is not None:  # It and the lazy labels may hold rows or credentials.
-            state |= {"_source": None, "_labels": None}
+            state |= {"_source": None, "_labels": None, "_before_batch": None}
         return state
 
     def __sklearn_tags__(self) -> Tags:

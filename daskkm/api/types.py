@@ -14,7 +14,9 @@ import pyarrow.dataset as ds
 from numpy.typing import ArrayLike
 
 from daskkm.api.dataset import Dataset
+from daskkm.api.fitted import FittedEstimator
 from daskkm.backends.numpy import Metric
+from daskkm.io.files.atomic import PathLike
 from daskkm.io.files.listing import Paths
 from daskkm.solvers.events import Event
 
@@ -27,7 +29,15 @@ Labels: TypeAlias = np.ndarray | da.Array | dd.Series
 Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame
 
 StartFunction: TypeAlias = Callable[[np.ndarray, int, np.random.RandomState], ArrayLike]
-Init: TypeAlias = Literal["auto", "k-means++", "random", "diagonal"] | ArrayLike | Frame | StartFunction
+Init: TypeAlias = (
+    Literal["auto", "k-means++", "random", "diagonal"]
+    | ArrayLike
+    | Frame
+    | StartFunction
+    | FittedEstimator
+    | PathLike
+)
+Centers: TypeAlias = ArrayLike | Frame
 MetricChoice: TypeAlias = Literal["euclidean", "cosine"] | Metric
 FeatureKind: TypeAlias = Literal["number", "log", "category", "hour", "weekday", "month"]
 Features: TypeAlias = Mapping[str, FeatureKind | Sequence[FeatureKind] | None] | Sequence[str] | None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from daskkm.cli import clustering, demo, exploring
+from daskkm.cli import clustering, demo, exploring, updating
 from daskkm.cli.jobs import say
 from daskkm.version import __version__
 
@@ -18,6 +18,9 @@ for command in (
     clustering.fit,
     clustering.predict,
     clustering.select_k,
+    updating.partial_fit,
+    updating.rename,
+    updating.reorder,
     exploring.report,
 ):
     app.command()(command)

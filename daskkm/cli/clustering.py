@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from daskkm.cli import options
-from daskkm.cli.jobs import check_apart, job, read, say_written
-from daskkm.cli.options import names, parse_feature_weights, parse_features, parse_ks
+from daskkm.cli.jobs import check_apart, fit_settings, job, read, say_written
+from daskkm.cli.options import kept, parse_feature_weights, parse_features, parse_ks
 from daskkm.io.files.urls import redact
 from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
@@ -15,7 +15,10 @@ from daskkm.views.text import counted, printable
 
 def fit(
     data: options.Data,
-    n_clusters: Annotated[int, Option("-k", "--n-clusters", help="The number of clusters.")],
+    n_clusters: Annotated[
+        int | None,
+        Option("-k", "--n-clusters", help="The number of clusters. Required, unless --init is a model."),
+    ] = None,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Save the model here.")
     ] = None,
@@ -24,7 +27,12 @@ def fit(
     feature_weights: options.FeatureWeights = None,
     where: options.Where = None,
     weight: options.Weight = None,
-    init: Annotated[str, Option(metavar="auto|k-means++|random|diagonal", help="How to start.")] = "auto",
+    init: Annotated[
+        str,
+        Option(
+            metavar="auto|k-means++|random|diagonal|MODEL", help="How to start. A model's file refreshes it."
+        ),
+    ] = "auto",
     n_init: Annotated[int | None, Option(help="Restarts; the lowest inertia wins.")] = None,
     max_iter: options.MaxIter = 300,
     tol: options.Tol = DEFAULT_TOL,
@@ -37,6 +45,7 @@ def fit(
     seed: options.Seed = None,
     labels: Annotated[str | None, Option(metavar="DIR", help="Also write each row's label here.")] = None,
     keep: options.Keep = None,
+    prefix: options.Prefix = "",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     workers: options.Workers = None,
@@ -44,11 +53,13 @@ def fit(
     cluster: options.Cluster = None,
 ) -> None:
     """Find k clusters in the data."""
-    settings = Settings(
-        n_clusters, init, "auto" if n_init is None else n_init, max_iter, tol,
-        metric, scale, missing, outliers, memory_limit, checkpoint, seed,
-        parse_features(features), parse_feature_weights(feature_weights),
+    settings = fit_settings(
+        n_clusters, init, n_init="auto" if n_init is None else n_init, max_iter=max_iter, tol=tol,
+        metric=metric, scale=scale, missing=missing, outliers=outliers, memory_limit=memory_limit,
+        checkpoint=checkpoint, random_state=seed,
+        features=parse_features(features), feature_weights=parse_feature_weights(feature_weights),
     )  # fmt: skip
+    from daskkm.apply.label_columns import LabelOptions
     from daskkm.apply.labels import check_destination, write_labels
     from daskkm.io.opening import open_source
     from daskkm.model.file import check_model_path, save_model
@@ -60,10 +71,11 @@ def fit(
     source = open_features(read(data, where, columns), settings, weight)
     if output:
         check_model_path(output)
+    layout, is_fenced = LabelOptions(prefix, keep == ["all"]), settings.outliers == "exclude"
     if labels:
-        check_destination(open_source(source, keep=names(keep)), labels, overwrite, outliers == "exclude")
-    elif keep:
-        raise ValueError("--keep names columns for the label files, so it needs --labels DIR.")
+        check_destination(open_source(source, keep=kept(keep)), labels, overwrite, is_fenced, options=layout)
+    elif keep or prefix:
+        raise ValueError("--keep and --prefix name columns of the label files, so each needs --labels DIR.")
     with job(workers, scheduler, cluster, tol) as watcher:
         model = solver.fit(source, settings, watcher).model
         if output:
@@ -72,8 +84,9 @@ def fit(
             with watcher.counting_tasks("Writing labels"):
                 write_labels(
                     model,
-                    model.match(source, keep=names(keep)),
+                    model.match(source, keep=kept(keep)),
                     labels,
+                    layout,
                     overwrite=overwrite,
                     memory_limit=memory_limit,
                 )
@@ -89,6 +102,7 @@ def predict(
     data: options.Data,
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder for the label files.")],
     keep: options.Keep = None,
+    prefix: options.Prefix = "",
     where: options.Where = None,
     missing: options.MissingLater = None,
     memory_limit: options.MemoryLimit = None,
@@ -99,15 +113,16 @@ def predict(
     cluster: options.Cluster = None,
 ) -> None:
     """Label data with a saved model."""
+    from daskkm.apply.label_columns import LabelOptions
     from daskkm.apply.labels import check_destination, write_labels
     from daskkm.model.file import load_model
     from daskkm.views import json_output
 
     model = load_model(model_file).with_missing(missing)
-    source = model.match(read(data, where), keep=names(keep))
-    check_destination(source, output, overwrite, model.space.fence is not None)
+    source, layout = model.match(read(data, where), keep=kept(keep)), LabelOptions(prefix, keep == ["all"])
+    check_destination(source, output, overwrite, model.space.fence is not None, options=layout)
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
-        written = write_labels(model, source, output, overwrite=overwrite, memory_limit=memory_limit)
+        written = write_labels(model, source, output, layout, overwrite=overwrite, memory_limit=memory_limit)
     if as_json:
         json_output.show_json(written._asdict() | {"labels": redact(output)})
     else:

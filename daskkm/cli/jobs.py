@@ -7,8 +7,11 @@ from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from typer import BadParameter
+
 from daskkm.cli.options import names
 from daskkm.io.files.urls import redact
+from daskkm.model.settings import CHOICES, Settings
 from daskkm.views.text import printable
 
 if TYPE_CHECKING:
@@ -23,6 +26,18 @@ def read(data: list[str], where: list[str] | None, columns: list[str] | None = N
     selection = None if not columns else "all" if columns == ["all"] else names(columns)
     conditions = list(filter(None, where or []))
     return open_paths(data, selection, filters=parse_where(*conditions) if conditions else None)
+
+
+def fit_settings(n_clusters: int | None, init: str, **others: Any) -> Settings:
+    if init not in CHOICES["init"]:
+        from daskkm.model.refresh import earlier_model, refreshing
+
+        if earlier := earlier_model(init, None):
+            k = len(earlier.centers) if n_clusters is None else n_clusters
+            return refreshing(earlier, n_clusters=k, **others)
+    if n_clusters is None:
+        raise BadParameter("give the number of clusters, or a model in --init.", param_hint="'-k'")
+    return Settings(n_clusters, init, **others)
 
 
 def check_apart(**outputs: str | Path | None) -> None:

@@ -16,6 +16,10 @@ def names(texts: list[str] | None) -> list[str]:
         raise ValueError(f"Cannot read {' '.join(texts or [])!r} as names between commas.") from None
 
 
+def kept(texts: list[str] | None) -> list[str] | str:
+    return "all" if texts == ["all"] else names(texts)
+
+
 def parse_ks(text: str) -> Iterable[int]:
     try:
         if ":" not in text:
@@ -101,7 +105,10 @@ MemoryLimit = Annotated[
 ]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save state here, and resume from it.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same result.")]
-Keep = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to copy into the label files.")]
+Keep = Annotated[
+    list[str] | None, Option(metavar="A,B", help='Columns to copy beside the clusters, or "all".')
+]
+Prefix = Annotated[str, Option(metavar="TEXT", help="Goes before the names of daskkm's own columns.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace labels that daskkm wrote earlier.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Run on N local worker processes.")]

@@ -16,7 +16,7 @@ from daskkm.io.parquet.footers import MODEL_KEY
 from daskkm.model.baseline import Baseline
 from daskkm.model.fitted import Model, Step
 from daskkm.model.schema_format import schema_facts, schema_of, upgraded
-from daskkm.model.settings import CHOICES, LARGEST_FEATURE_WEIGHT, Settings
+from daskkm.model.settings import CHOICES, GIVEN_STARTS, LARGEST_FEATURE_WEIGHT, Settings
 from daskkm.model.space import LARGEST_VALUE, Metric, Space
 
 FORMAT_VERSION = 2
@@ -138,7 +138,7 @@ def _check_sense(
     features, settings = facts["features"], facts["settings"]
     k, d = len(sizes), len(features)
     stand_ins = {
-        "init": "auto" if settings["init"] in ("array", "callable") else settings["init"],
+        "init": "auto" if settings["init"] in GIVEN_STARTS else settings["init"],
         "metric": "euclidean" if settings["metric"] == "callable" else settings["metric"],
     }
 

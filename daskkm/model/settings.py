@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,6 +23,8 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "outliers": ("keep", "exclude"),
 }
 
+GIVEN_STARTS = ("array", "callable", "model")  # what is recorded in their place
+
 
 @dataclass(frozen=True, eq=False)
 class Settings:
@@ -42,6 +44,7 @@ class Settings:
     random_state: Any = None
     features: Any = None
     feature_weights: Any = None
+    refreshes: Any = field(default=None, kw_only=True)  # the model that `init` is the centres of, if any
 
     def __post_init__(self) -> None:
         check_count("n_clusters", self.n_clusters)
@@ -100,7 +103,7 @@ class Settings:
         """The settings that bear on the result, as JSON can hold them."""
         return {
             "n_clusters": int(self.n_clusters),
-            "init": "callable" if callable(self.init) else "array" if self.start_is_given else self.init,
+            "init": self._described_init(),
             "n_init": self.n_init if self.n_init == "auto" else int(self.n_init),
             "max_iter": int(self.max_iter),
             "tol": float(self.tol),
@@ -111,6 +114,11 @@ class Settings:
             "features": self._described_features(),
             "feature_weights": self._described_weights(),
         }
+
+    def _described_init(self) -> str:
+        if not self.start_is_given:
+            return str(self.init)
+        return "model" if self.refreshes else "callable" if callable(self.init) else "array"
 
     def _described_features(self) -> dict[str, Any] | list[str] | None:
         features = self.features

@@ -13,6 +13,7 @@ import numpy as np
 from daskkm.engine.needs import Samples
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model, Step
+from daskkm.model.refresh import warning_of_moves
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
 from daskkm.solvers.checkpoint import Checkpoint
@@ -156,7 +157,9 @@ class Fitter(NamedTuple):
             seed=self.seed,
             settings=self.settings.described() | {"n_clusters": len(order)},
         )
-        if warning := warning_for(model, rows):
+        if earlier := self.settings.refreshes:
+            model = replace(model, schema=earlier.schema, named=earlier.named, names=earlier.names)
+        if warning := warning_for(model, rows) or (earlier and warning_of_moves(earlier, model)):
             self.observer.warn(warning)
         return model
 
@@ -193,7 +196,11 @@ def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
     init = settings.described()["init"]
     if init == "auto":
         return Effort(settings.n_clusters, n_features, n_rows, settings.tol).driver_sample
-    return 0 if init in ("array", "diagonal") else plain.plain_sample_size(settings.n_clusters, n_features)
+    return (
+        0
+        if init in ("array", "model", "diagonal")
+        else plain.plain_sample_size(settings.n_clusters, n_features)
+    )
 
 
 def _seed(random_state: Any, checkpoint: Checkpoint) -> int:

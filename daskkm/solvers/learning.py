@@ -22,7 +22,7 @@ from daskkm.model.space import Space
 from daskkm.solvers.categories import learn_categories
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.moments import moments_of
-from daskkm.solvers.quantiles import Medians, learn_medians
+from daskkm.solvers.quantiles import Medians, count_gappy, learn_medians
 
 _SAMPLE_BYTES = 2**24  # for medians, with the copies that joining and sorting it take
 
@@ -33,6 +33,8 @@ class _Categories(NamedTuple):
 
 def open_features(X: Any, settings: Settings, weight: Any = None, flat: bool = False) -> Source:
     """The source of a fit. What the settings and the columns' types rule out is refused before any work."""
+    if settings.refreshes:
+        return settings.refreshes.match(X, weight=weight)
     wanted = [Feature(column, kind) for column, kind in settings.feature_kinds] or None
     source = open_source(X, weight=weight, features=wanted, flat=flat)
     schema = source.schema
@@ -72,6 +74,8 @@ class Encoded:
         if given := settings.feature_weights:
             weights = schema.spread([float(given.get(feature.column, 1)) for feature in schema.features])
         self.space = Space(schema.names, settings.metric, settings.missing, feature_weights=weights)
+        if settings.refreshes:  # The fence is drawn anew, as it tells which of these rows are wild.
+            self.space = replace(settings.refreshes.space, missing=settings.missing, fence=None)
         self._numbers = schema.gappy
 
     def start(self, init: Any) -> Any:
@@ -87,18 +91,21 @@ class Encoded:
         """The rows to fit, with their gaps filled if that is asked for."""
         source, settings, medians = self.source, self._settings, None
         once = partial(self._checkpoint.once, "medians", Medians)
-        if settings.missing == "impute" or settings.scale == "robust":
+        learns_medians = settings.missing == "impute" and self.space.medians is None
+        if learns_medians or settings.scale == "robust":
             samples = samples._replace(plain=samples.plain + DRIVER_SAMPLE_VALUES // source.n_features)
-        if settings.missing == "impute" and (narrow := self._narrow()):
+        if learns_medians and (narrow := self._narrow()):
             medians = self._medians = once(partial(self._medians_of_numbers, narrow))
             source = source.select(Request(features=_hinted(source.schema, medians).features))
         with ShardedRows.open(
             source, self.space, settings.n_clusters, settings.memory_limit, samples
         ) as rows:
-            if settings.missing == "impute":
+            if learns_medians:
                 medians = medians or once(partial(self._medians_of_rows, rows))
                 self.n_imputed = medians.n_gappy
                 rows = rows.within(replace(rows.space, medians=medians.values), None)
+            elif settings.missing == "impute":
+                self.n_imputed, self._n_passes = count_gappy(rows), self._n_passes + 1
             rows.meter.rows_read += self._n_passes * rows.executor.n_rows
             yield rows
 

@@ -86,7 +86,7 @@ class Prepared:
             self.rows = rows.within(replace(rows.space, fence=fence), None)
             self.rows = rows.within(self.rows.space, checkpoint.once("inside", Statistics, self._look_inside))
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
-        if settings.scale:
+        if settings.scale and not settings.refreshes:
             means, self.spreads = checkpoint.once(
                 "moments", _Moments, partial(self._moments, encoded, medians)
             )

@@ -1,5 +1,6 @@
 """Medians to impute, and quartiles to scale by. They are exact for few rows, and else those of a sample."""
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -144,3 +145,13 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> n
     ends = weights[order].cumsum()
     below, above = (values[order[ends.searchsorted(shares * ends[-1], side)]] for side in ("left", "right"))
     return (below + above) / 2
+
+
+def count_gappy(rows: ShardedRows) -> int:
+    """In how many rows medians that are known already get filled in."""
+    return int(rows.executor.map_reduce("read", _count_gappy, operator.add))
+
+
+def _count_gappy(shard: Shard, plan: MemoryPlan) -> int:
+    blocks = shard.blocks(plan.block_rows)
+    return sum(int((~np.isfinite(block.rows)).any(axis=1).sum()) for _, block in blocks)

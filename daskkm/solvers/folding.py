@@ -1,0 +1,99 @@
+"""Sequential k-means: a batch of rows is assigned, and each centre moves to the mean of all it has had."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.backends.exact.distance import padded
+from daskkm.backends.exact.means import ClusterSums
+from daskkm.backends.interface import Assignment
+from daskkm.engine.batches import Batch
+from daskkm.engine.cache import CachedShard
+from daskkm.engine.memory import MemoryLimit, MemoryPlan
+from daskkm.engine.rows import ShardedRows
+from daskkm.engine.statistics import Statistics
+from daskkm.io.chunks import BadRow
+from daskkm.io.source import Source
+from daskkm.model.fitted import Model
+from daskkm.solvers.quantiles import count_gappy
+
+_SMALL_BATCH_VALUES = 2**17
+_ONE_BLOCK = MemoryPlan(threads=1, block_rows=_SMALL_BATCH_VALUES)
+
+
+class _Assigned(NamedTuple):
+    sums: ClusterSums
+    n_missing: int = 0
+    n_outliers: int = 0
+    n_imputed: int = 0
+
+
+def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Model:
+    """The model after one more batch. Its space stays as it is, and its totals count all rows so far."""
+    sums, n_missing, n_outliers, n_imputed = _at_once(model, source) or _in_shards(
+        model, source, memory_limit
+    )
+    space, weights = model.space, model.weights + sums.weights
+    if space.cosine:
+        centers, pulls = _moved_on_sphere(model, sums)
+    else:
+        shares = sums.weights / np.maximum(weights, 5e-324)
+        centers, pulls = model.centers + shares[:, None] * (sums.means - model.centers), weights
+    # Both the old rows and the new were measured from the old centre. The move saves its square on each.
+    moves = (centers - model.centers) * space.scales
+    savings = 0 if callable(space.metric) else pulls * np.einsum("ij,ij->i", moves, moves)
+    return replace(
+        model,
+        centers=centers,
+        baseline=None,  # It tells of the first rows alone.
+        sizes=model.sizes + sums.sizes,
+        weights=weights,
+        inertias=np.maximum(model.inertias + (sums.inertia - savings) * space.cost_per_square, 0),
+        n_missing=model.n_missing + n_missing,
+        n_outliers=model.n_outliers + n_outliers,
+        n_imputed=model.n_imputed + n_imputed,
+    )
+
+
+def _moved_on_sphere(model: Model, sums: ClusterSums) -> tuple[np.ndarray, np.ndarray]:
+    """The direction of the sum of each cluster's unit vectors, and its length."""
+    earlier_lengths = np.maximum(model.weights - model.inertias, 0)  # Σw cos = Σw − Σw (1 − cos)
+    totals = earlier_lengths[:, None] * model.centers + sums.weights[:, None] * sums.means
+    lengths = np.linalg.norm(totals, axis=1)
+    moved = (sums.weights > 0) & (lengths > 0)
+    return np.where(moved[:, None], model.space.as_centers(totals), model.centers), lengths
+
+
+def _in_shards(model: Model, source: Source, memory_limit: MemoryLimit) -> _Assigned:
+    space, centers = model.space, model.centers
+    with ShardedRows.open(source, replace(space, fence=None), len(centers), memory_limit) as rows:
+        n_usable = rows.statistics.n_rows
+        if space.fence is not None:
+            rows = rows.within(space, None)
+        sums = rows.assign(centers, space.backend.pack(centers), centers)
+        n_imputed = count_gappy(rows) if space.missing == "impute" else 0
+        return _Assigned(sums, rows.executor.n_rows - n_usable, n_usable - rows.statistics.n_rows, n_imputed)
+
+
+def _at_once(model: Model, source: Source) -> _Assigned | None:
+    """The same bits for one small block with no rows to leave out. Tasks would cost more than its work."""
+    space, centers = model.space, model.centers
+    if not (source.in_memory and source.n_rows and source.n_rows * source.n_features <= _SMALL_BATCH_VALUES):
+        return None
+    chunk, *other_chunks = source.chunks().chunks
+    block, *other_blocks = chunk.blocks(0, chunk.n_rows, _ONE_BLOCK.block_rows)
+    try:
+        points, usable, ranges = space.admit(block.rows, block.weights)
+    except BadRow:  # The shards tell where it is.
+        return None
+    is_plain = usable is None and (space.missing != "impute" or np.isfinite(block.rows).all())
+    if other_chunks or other_blocks or not is_plain:
+        return None
+    if space.fence is not None and space.outside(points.rows).any():
+        return None
+    backend, batch = space.backend, Batch(points, ranges=ranges)
+    grid = Statistics.of(batch, with_checksum=False).grid(space.cosine)
+    assignment = Assignment(backend.pack(centers), padded(centers), grid)
+    totals = backend.totals(assignment, CachedShard(space, _ONE_BLOCK, held=[batch]))
+    return _Assigned(backend.cluster_sums(totals, centers, assignment))

@@ -21,6 +21,7 @@ for command in (
     updating.partial_fit,
     updating.rename,
     updating.reorder,
+    exploring.describe,
     exploring.report,
 ):
     app.command()(command)

@@ -29,8 +29,10 @@ class Moments(NamedTuple):
         offsets -= middle
         units = np.abs(offsets).max(axis=0)
         between = units * np.sqrt(shares @ (offsets / np.where(units > 0, units, 1)) ** 2)
-        # A sample can miss the far rows that the centres know of.
-        return cls(origin + middle, np.maximum(model.spreads, between), offsets, between)
+        means, shares = origin + middle, (origin + middle).clip(0, 1)
+        # A sample can miss the far rows that the centres know of, and a category's rare values.
+        spreads = np.where(model.schema.gappy, model.spreads, np.sqrt(shares * (1 - shares)))
+        return cls(means, np.maximum(spreads, between), offsets, between)
 
 
 def mean_costs(model: Model) -> np.ndarray:

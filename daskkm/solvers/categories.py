@@ -93,7 +93,7 @@ def _count_shard(
     totals = None
     for _, block in shard.blocks(plan.block_rows):
         assert block.kept is not None
-        totals, start = totals or [Counts(Counter())] * len(among), 0
+        totals, start = totals or [Counts(Counter(), most=_MOST_COUNTED)] * len(among), 0
         for batch in block.kept.to_batches():
             weighty = None if block.weights is None else block.weights[start : start + len(batch)] > 0
             for i, (column, wanted) in enumerate(zip(batch.columns, among, strict=True)):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from daskkm.io.columns.arrow import from_numpy
 from daskkm.io.columns.kinds import PERIODS
-from daskkm.io.columns.schema import Feature, Schema
+from daskkm.io.columns.schema import NULL, Feature, Schema
 from daskkm.views.text import UNDEFINED, label, numbers
 
 _MOST_SHARES, _LEAST_SHARE = 3, 0.05  # of the categories that are named
@@ -45,19 +45,19 @@ class Decoded(NamedTuple):
             return [dict(_commonest(self.feature, shares)) for shares in self.encoded]
         return self._texts() if self.feature.time else self.array().to_pylist()
 
-    def columns(self) -> Iterator[tuple[str, list[str]]]:
+    def columns(self, separator: str = ", ") -> Iterator[tuple[str, list[str]]]:
         """Titles and printable cells. A vector gives a column for each element."""
         feature = self.feature
         if feature.is_measure and not feature.time:
             titles = feature.input_names if feature.width else [self.title]
             yield from zip(titles, map(numbers, feature.in_units(self.encoded).T.tolist()), strict=True)
         else:
-            yield self.title, self._texts()
+            yield self.title, self._texts(separator)
 
-    def _texts(self) -> list[str]:
+    def _texts(self, separator: str = ", ") -> list[str]:
         feature = self.feature
         if feature.kind == "category":
-            return [_shares_text(feature, shares) for shares in self.encoded]
+            return [shares_text(_commonest(feature, shares), separator) for shares in self.encoded]
         if feature.kind in PERIODS:
             return [position(feature.kind, point) or f"any {feature.kind}" for point in self.encoded]
         return time_texts(feature, feature.in_units(self.encoded[:, 0]))
@@ -90,6 +90,12 @@ def position(kind: str, point: np.ndarray) -> str | None:
     return calendar.day_name[step] if kind == "weekday" else calendar.month_name[step + 1]
 
 
+def measure_texts(feature: Feature, encoded: np.ndarray) -> list[str]:
+    """A number's or a time's encoded values in its own units."""
+    values = feature.in_units(encoded)
+    return time_texts(feature, values) if feature.time else numbers(values.tolist())
+
+
 def time_texts(feature: Feature, seconds: np.ndarray) -> list[str]:
     """To the second, unless they are short durations."""
     if feature.time == "duration" and np.abs(seconds).max(initial=0) < 60:
@@ -117,8 +123,9 @@ def _commonest(feature: Feature, shares: np.ndarray) -> Sequence[tuple[str, floa
     return [(names[i], float(shares[i])) for i in order if shares[i] > 0]
 
 
-def _shares_text(feature: Feature, shares: np.ndarray) -> str:
-    ranked = enumerate(_commonest(feature, shares)[:_MOST_SHARES])
-    return ", ".join(
-        f"{label(name, 24)} ({share:.0%})" for i, (name, share) in ranked if not i or share >= _LEAST_SHARE
+def shares_text(ranked: Sequence[tuple[str | None, float]], separator: str = ", ") -> str:
+    """The first few of a category's values, each with its share."""
+    named = [entry for i, entry in enumerate(ranked[:_MOST_SHARES]) if not i or entry[1] >= _LEAST_SHARE]
+    return separator.join(
+        f"{NULL if name is None else label(name, 24)} ({share:.0%})" for name, share in named
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskkm.views.decoding import decoded
 from daskkm.views.insights import Insights
+from daskkm.views.notes import notes_on
 
 if TYPE_CHECKING:
     from daskkm.model.fitted import Model
@@ -21,6 +22,7 @@ def model_json(model: Model) -> dict[str, Any]:
         "centers": model.centers.tolist(),
         **({} if model.schema.is_plain else {"decoded": _decoded_centers(model)}),
         **({} if (breaks := model.breaks) is None else {"breaks": breaks.tolist()}),
+        **({"names": list(map(model.name_of, range(len(model.centers))))} if model.names else {}),
         "sizes": model.sizes.tolist(),
         "inertia": model.inertia,
         "n_iter": len(model.history),
@@ -30,7 +32,7 @@ def model_json(model: Model) -> dict[str, Any]:
         "n_outliers": model.n_outliers,
         "n_imputed": model.n_imputed,
         "seed": model.seed,
-        "notes": Insights(model).notes,
+        "notes": notes_on(Insights(model)),
     }
 
 

@@ -1,37 +1,41 @@
 """One HTML page with all that there is to see of a model. It has no scripts, and fetches nothing."""
 
 from base64 import b64encode
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
 from functools import partial
 from html import escape
 from pathlib import Path
 
+import numpy as np
+
+from daskkm.apply.description import Description
 from daskkm.apply.preview import MOST_LISTED_CLUSTERS, Preview
 from daskkm.io.files.atomic import PathLike, check_replaceable, replacing
 from daskkm.model.fitted import Model
 from daskkm.version import __version__
 from daskkm.views import html
+from daskkm.views.cards import cards, cluster_list, example_texts
+from daskkm.views.decoding import time_texts
+from daskkm.views.drift import drift_sheet
+from daskkm.views.insights import Insights
+from daskkm.views.overview import FitOverview, Overview
 from daskkm.views.plots.draw import as_svg, draw_model
+from daskkm.views.report_style import STYLE
 from daskkm.views.sheets import exemplar_sheet, model_sheet
-from daskkm.views.text import origin
+from daskkm.views.text import counted, label, origin, printable
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_STYLE = """
-body { margin: 0; background: #f3f5f7; color: #1f2933; font: 14px/1.45 system-ui, sans-serif; }
-main { max-width: 1080px; margin: auto; padding: 24px 16px; display: grid; gap: 16px;
-       grid-template-columns: repeat(2, minmax(0, 1fr)); }
-section { grid-column: 1 / -1; background: white; padding: 16px 20px; border-radius: 8px;
-          box-shadow: 0 1px 2px #0002; }
-@media (min-width: 760px) { section.half { grid-column: auto; } }
-section:first-child .title { font-size: 1.7em; }
-img { display: block; width: 100%; }
-table { width: 100%; }
-footer { grid-column: 1 / -1; color: #66727f; font-size: 13px; }
-@media print { .daskkm .scroll { max-height: none; } }
-"""
+_MOST_CARDS, _MOST_DETAILED = 60, 200  # clusters
+_FEWEST_POINTS = 3  # in a plot; fewer are said as well in words
 _LEGEND = (
     "This table describes the rows that the model was fitted on. "
     "Centres are in original units. Spread is the typical distance from a row to its centre, in the space "
     "that was clustered. σ is a feature's standard deviation over all clusters."
+)
+_NO_TEXTS = (
+    "To see what each cluster is about, give the rows, and name their column of text in keep (--keep)."
 )
 
 
@@ -44,40 +48,92 @@ def _is_report(path: Path) -> bool:
         return _POLICY.encode() in file.read(1024)
 
 
-def write_report(model: Model, path: PathLike, shown: Preview | None = None) -> None:
+def write_report(model: Model, path: PathLike, rows: Description | None, title: str | None = None) -> None:
     check_report_path(path)
-    n_features = len(model.feature_names)
-
-    def figure(kind: str, width: float, height: float) -> str:
-        svg = as_svg(partial(draw_model, model, kind, shown), (width, height))
-        image = f'<img alt="Plot of the {kind}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
-        return f'<section class="{"half" if width < 10 else "whole"}">{image}</section>'
-
-    overview = model_sheet(model, MOST_LISTED_CLUSTERS)
-    sections = [
-        f"<section>{html.section(overview._replace(caption=f'{overview.caption} {_LEGEND}'))}</section>",
-        figure("clusters", 10.5, 5.8 if n_features > 1 else 3.4),
-        figure("profiles", 10.5, 1.5 + 0.27 * min(n_features, 16)),
-        figure("sizes", 5, 3.2),
-        figure("convergence", 5, 3.2),
-    ]
-    if shown and shown.exemplars:
-        exemplars = exemplar_sheet(model, shown.exemplars)
-        facts = [*exemplars.facts, f"among {origin(shown.n_rows, shown.files)}"]
-        sections.append(f"<section>{html.section(exemplars._replace(facts=facts))}</section>")
+    files = rows.preview.files if rows else []
+    of_file = f" of {label(files[0].rpartition('/')[2], 60)}" if len(files) == 1 else ""
+    title = escape(printable(title or f"{counted(len(model.centers), 'cluster')}{of_file}"))
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items() if value is not None)
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{escape(overview.title)}</title>
-<style>{html.STYLE}{_STYLE}</style>
+<title>{title}</title>
+<style>{html.STYLE}{STYLE}</style>
 <main>
-{"".join(sections)}
+<header><h1>{title}</h1><p>{escape(" ".join(_provenance(model, rows)))}</p></header>
+{"".join(_clusters(model, rows))}
+<h2>The fitted model</h2>
+{"".join(_fit(model, with_notes=rows is not None))}
 <footer>daskkm {__version__} · {escape(settings)}</footer>
 </main>
 </html>
 """
     with replacing(path) as file:
         file.write(page.encode())
+
+
+def _provenance(model: Model, rows: Description | None) -> Iterator[str]:
+    if rows is None:
+        yield f"This describes the {counted(model.n_rows, 'row')} that the model was fitted on."
+    else:
+        changed = f", last changed on {rows.modified}" if rows.modified else ""
+        yield f"This describes {origin(rows.preview.n_rows, rows.preview.files)}{changed}."
+    if rows and rows.times and np.isfinite(period := rows.times.quantiles[-1, -2:]).all():
+        first, last = time_texts(replace(rows.times.feature, time="date"), period)
+        yield f"By {label(rows.times.feature.column)}, nearly all rows are from {first} to {last}."
+    if rows and rows.drift:
+        how = "has drifted from" if rows.drift.findings else "is like"
+        yield f"The data {how} the {counted(model.n_rows, 'row')} that the model was fitted on."
+    yield f"This report was written on {date.today()}."
+
+
+def _clusters(model: Model, rows: Description | None) -> Iterator[str]:
+    overview = Overview(rows.summary) if rows else FitOverview(model)
+    examples = example_texts(overview, rows.preview.exemplars if rows else None)
+    drift = drift_sheet(rows.drift, _MOST_CARDS) if rows and rows.drift else None
+    if drift and drift.notes:  # It puts all that follows in doubt.
+        yield _section(html.section(drift))
+    glance = cluster_list(overview, overview.insights.largest(MOST_LISTED_CLUSTERS), examples)
+    lacks_texts = not (examples or overview.insights.legible.any())
+    yield _section(html.section(glance._replace(notes=overview.notes + [_NO_TEXTS] * lacks_texts)))
+    shown = overview.insights.largest(_MOST_CARDS)
+    yield f"<h2>{'Each cluster' if len(shown) == len(model.centers) else f'The {len(shown)} largest'}</h2>"
+    yield from cards(overview, shown, examples)
+    if rows or len(model.centers) >= _FEWEST_POINTS:
+        height = 5.8 if len(model.feature_names) > 1 else 3.4
+        yield _figure(model, "clusters", 10.5, height, rows.preview if rows else None)
+    if drift and not drift.notes:
+        yield _section(html.section(drift))
+    if rows and rows.preview.exemplars:
+        sheet = exemplar_sheet(model, rows.preview.exemplars, MOST_LISTED_CLUSTERS)
+        facts = [*sheet.facts, f"among {origin(rows.preview.n_rows, rows.preview.files)}"]
+        yield _section(html.section(sheet._replace(facts=facts)))
+
+
+def _fit(model: Model, with_notes: bool) -> Iterator[str]:
+    sheet = model_sheet(model, _MOST_DETAILED)
+    yield _section(
+        html.section(
+            sheet._replace(notes=sheet.notes if with_notes else (), caption=f"{sheet.caption} {_LEGEND}")
+        )
+    )
+    if not model.n_rows:
+        return
+    n_legible, k = int(Insights(model).legible.sum()), len(model.centers)
+    if k > 1 and k * n_legible >= _FEWEST_POINTS:
+        yield _figure(model, "profiles", 10.5, 1.5 + 0.27 * min(n_legible, 16))
+    n_points = {"sizes": k, "convergence": len(model.history)}
+    kinds = [kind for kind, count in n_points.items() if count >= _FEWEST_POINTS]
+    yield from (_figure(model, kind, 5 if len(kinds) == 2 else 10.5, 3.2) for kind in kinds)
+
+
+def _figure(model: Model, kind: str, width: float, height: float, shown: Preview | None = None) -> str:
+    svg = as_svg(partial(draw_model, model, kind, shown), (width, height))
+    image = f'<img alt="Plot of the {kind}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
+    return _section(image, "half plot" if width < 10 else "plot")
+
+
+def _section(markup: str, kind: str = "") -> str:
+    return f'<section class="{kind}">{markup}</section>'

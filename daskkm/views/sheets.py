@@ -7,12 +7,15 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from dask.utils import format_bytes
 
+from daskkm.io.columns import arrow
 from daskkm.io.columns.features import listing
 from daskkm.views.decoding import decoded, time_texts
 from daskkm.views.insights import Insights
-from daskkm.views.text import counted, label, numbers, percent, printable
+from daskkm.views.notes import notes_on
+from daskkm.views.text import UNDEFINED, counted, excerpt, label, numbers, percent, printable
 
 if TYPE_CHECKING:
     from daskkm.apply.exemplars import Exemplars
@@ -33,6 +36,7 @@ SCORE_TITLES = {
 }
 
 TERMINAL_ROWS, NOTEBOOK_ROWS = 40, 200  # the most clusters that are listed
+ALL = -1  # stands for all clusters together, whose figures come last
 
 _SCALINGS = {"standard": "scaled to z-scores", "robust": "scaled by quartiles"}
 _MOST_FEATURES = 12
@@ -44,6 +48,7 @@ class Column(NamedTuple):
     cells: list[str]
     is_text: bool = False  # aligned left, and free to wrap
     group: str = ""  # Columns of one group are left out together where there is no room.
+    is_key: bool = False  # whether it tells the rows apart, and so is repeated if the table is cut in two
 
 
 class Sheet(NamedTuple):
@@ -65,13 +70,13 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
     shown = insights.largest(most_rows)
     weight = [Column("weight", numbers(model.weights[shown]), group="detail")] if insights.weighted else []
     columns = [
-        Column("cluster", list(map(str, shown))),
-        Column("size", _counts(model.sizes[shown])),
+        *cluster_columns(model, shown),
+        Column("size", counts(model.sizes[shown])),
         *weight,
         Column("share", list(map(percent, insights.shares[shown])), group="detail"),
         Column("spread", numbers(insights.spreads[shown], exact=False), group="detail"),
-        *_feature_columns(model.schema, model.centers[shown]),
-        Column("set apart by", [insights.described(cluster) for cluster in shown], True, "traits"),
+        *feature_columns(model.schema, model.centers[shown]),
+        *trait_columns(insights, shown),
     ]
     facts = [
         f"inertia {model.inertia:.6g}",
@@ -89,7 +94,7 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
         f"{counted(k, 'cluster')} of {counted(model.n_rows, 'row')} with {counted(n_features, 'feature')}",
         facts,
         columns,
-        insights.notes,
+        notes_on(insights),
         f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else _breaks(model),
         shown.tolist(),
         fallbacks=[{"traits"}, {"centres"}, {"centres", "traits"}, {"centres", "traits", "detail"}],
@@ -100,7 +105,7 @@ def choice_sheet(choice: Choice) -> Sheet:
     scores, ks = choice.scores, [score.k for score in choice.scores]
     styles: dict[str, Any] = {
         "variance_explained": lambda shares: list(map(percent, shares)),
-        "smallest_cluster": _counts,
+        "smallest_cluster": counts,
     }
     columns = [
         Column(
@@ -122,21 +127,31 @@ def choice_sheet(choice: Choice) -> Sheet:
     )
 
 
-def exemplar_sheet(model: Model, found: Exemplars) -> Sheet:
+def exemplar_sheet(model: Model, found: Exemplars, most_rows: int) -> Sheet:
+    n_rows = len(found.clusters)
+    parts: list[Any] = [part if part is None else part[:most_rows] for part in found]
+    found = type(found)(*parts)
+
     def text_columns(table: Any) -> Iterable[Column]:
-        for name, values in ({} if table is None else table.to_pydict()).items():
-            if name == "source_file":
+        for field, column in [] if table is None else zip(table.schema, table.columns, strict=True):
+            values = column.to_pylist()
+            if field.name == "source_file":
                 values = [value.rpartition("/")[2] for value in values]
-            yield Column(label(name), [label(str(value), 80) for value in values], True)
+            if pa.types.is_floating(field.type):
+                cells = numbers(np.nan if value is None else value for value in values)
+            else:
+                cells = [UNDEFINED if value is None else excerpt(str(value), 200) for value in values]
+            yield Column(label(field.name), cells, not arrow.is_number(field.type))
 
     columns = [
-        Column("cluster", list(map(str, found.clusters))),
+        *cluster_columns(model, found.clusters),
         Column("distance", numbers(found.distances)),
         *text_columns(found.kept),
-        *_feature_columns(*model.schema.plain_part(found.rows)),
+        *feature_columns(*model.schema.plain_part(found.rows)),
         *text_columns(found.places),
     ]
-    return Sheet("Exemplars", ["the rows nearest each centre"], columns, clusters=found.clusters.tolist())
+    caption = f"These are the first {most_rows:,} of {n_rows:,} rows." if n_rows > most_rows else ""
+    return Sheet("Exemplars", ["the rows nearest each centre"], columns, (), caption, found.clusters.tolist())
 
 
 def inspection_sheet(found: Inspection) -> Sheet:
@@ -145,7 +160,7 @@ def inspection_sheet(found: Inspection) -> Sheet:
         Column("column", [label(column.name, 60) for column in found.columns], True),
         Column("type", [label(column.type, 28) for column in found.columns], True, "type"),
         Column("role", roles, True, "role"),
-        Column("nulls", _counts(column.nulls for column in found.columns)),
+        Column("nulls", counts(column.nulls for column in found.columns)),
         Column("min", [_bound(column.min) for column in found.columns], group="range"),
         Column("max", [_bound(column.max) for column in found.columns], group="range"),
     ]
@@ -177,6 +192,19 @@ def dataset_sheet(source: Source) -> Sheet:
     return Sheet(title, facts, columns, caption=caption)
 
 
+def cluster_columns(model: Model, clusters: np.ndarray) -> list[Column]:
+    """The clusters' numbers, and their names if any has one."""
+    listed = clusters.tolist()
+    names = Column("name", [label(model.names.get(i, ""), 40) for i in listed], True, is_key=True)
+    cells = ["all" if i == ALL else str(i) for i in listed]
+    return [Column("cluster", cells, is_key=True), *[names] * bool(model.names)]
+
+
+def trait_columns(insights: Insights, clusters: np.ndarray) -> list[Column]:
+    cells = ["" if i == ALL else insights.described(i, insights.legible) for i in clusters.tolist()]
+    return [Column("set apart by", cells, True, "traits")] * any(cells)
+
+
 def _proposal(proposal: Proposal | None) -> list[str]:
     if proposal is None:
         return []
@@ -191,11 +219,16 @@ def _breaks(model: Model) -> str:
     return f"Breaks: {' | '.join(time_texts(feature, breaks) if feature.time else numbers(breaks.tolist()))}"
 
 
-def _feature_columns(schema: Schema, rows: np.ndarray) -> list[Column]:
+def feature_columns(schema: Schema, rows: np.ndarray, present: np.ndarray | bool = True) -> list[Column]:
     if sum(feature.width or 1 for feature in schema.features) > _MOST_FEATURES:
         return []
     return [
-        Column(label(title, 24), cells, not part.feature.is_measure, "centres")
+        Column(
+            label(title, 24),
+            np.where(present, cells, UNDEFINED).tolist(),
+            not part.feature.is_measure,
+            "centres",
+        )
         for part in decoded(schema, rows)
         for title, cells in part.columns()
     ]
@@ -207,5 +240,5 @@ def _bound(value: Any) -> str:
     return "" if value is None else label(str(value.date() if isinstance(value, datetime) else value), 20)
 
 
-def _counts(values: Iterable[int]) -> list[str]:
+def counts(values: Iterable[int]) -> list[str]:
     return [f"{value:,}" for value in values]

@@ -12,6 +12,7 @@ from daskkm.io.columns.schema import Feature, Schema
 from daskkm.model.fitted import Model
 from daskkm.views.decoding import decoded
 from daskkm.views.insights import Insights
+from daskkm.views.notes import notes_on
 
 _MOST_COLUMNS = 64
 
@@ -19,33 +20,41 @@ _MOST_COLUMNS = 64
 def summary_table(model: Model) -> pa.Table:
     insights, clusters = Insights(model), np.arange(len(model.centers), dtype=np.int32)
     before = {
-        "cluster": clusters,
+        **cluster_arrays(model, clusters),
         "size": model.sizes,
         **({"weight": model.weights} if insights.weighted else {}),
         "share": insights.shares,
         "spread": from_numpy(insights.spreads, model.weights > 0),
     }
     after = {"traits": [insights.described(cluster) for cluster in clusters.tolist()]}
-    centers = _feature_columns(model.schema, model.centers, "center")
+    centers = feature_arrays(model.schema, model.centers, "center")
     counts = {"n_rows": model.n_rows, "n_missing": model.n_missing, "n_outliers": model.n_outliers}
-    metadata = {key: json.dumps(value) for key, value in (counts | {"notes": insights.notes}).items()}
-    return pa.table(before | _renamed(centers, [*before, *after]) | after, metadata=metadata)
+    metadata = {key: json.dumps(value) for key, value in (counts | {"notes": notes_on(insights)}).items()}
+    return pa.table(before | renamed(centers, [*before, *after]) | after, metadata=metadata)
 
 
 def exemplar_table(model: Model, found: Exemplars) -> pa.Table:
-    before = {"cluster": found.clusters, "distance": found.distances}
+    before = cluster_arrays(model, found.clusters) | {"distance": found.distances}
     after = _columns(found.places)
     kept = {} if found.kept is None else _columns(found.kept)
-    features = _feature_columns(*model.schema.plain_part(found.rows), "features")  # The others are kept.
+    features = feature_arrays(*model.schema.plain_part(found.rows), "features")  # The others are kept.
     theirs = kept | {name: column for name, column in features.items() if name not in kept}
-    return pa.table(before | _renamed(theirs, [*before, *after]) | after)
+    return pa.table(before | renamed(theirs, [*before, *after]) | after)
+
+
+def cluster_arrays(model: Model, clusters: np.ndarray) -> dict[str, pa.Array]:
+    """The clusters' numbers, and their names if any has one. Both are null for all clusters together."""
+    arrays = {"cluster": from_numpy(clusters.astype(np.int32), clusters >= 0)}
+    if model.names:
+        arrays["name"] = pa.array([model.name_of(i) if i >= 0 else None for i in clusters], pa.string())
+    return arrays
 
 
 def _columns(table: pa.Table) -> dict[str, pa.Array]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _renamed(theirs: dict[str, pa.Array], ours: Sequence[str]) -> dict[str, pa.Array]:
+def renamed(theirs: dict[str, pa.Array], ours: Sequence[str]) -> dict[str, pa.Array]:
     """A user's column that is named like one of ours gets an underscore at the end."""
 
     def free(name: str) -> str:
@@ -54,7 +63,7 @@ def _renamed(theirs: dict[str, pa.Array], ours: Sequence[str]) -> dict[str, pa.A
     return {free(name) if name in ours else name: column for name, column in theirs.items()}
 
 
-def _feature_columns(schema: Schema, matrix: np.ndarray, name_of_all: str) -> dict[str, pa.Array]:
+def feature_arrays(schema: Schema, matrix: np.ndarray, name_of_all: str) -> dict[str, pa.Array]:
     """The columns that the features came from, or one list column if there would be too many numbers."""
     if schema.is_plain and len(schema.features) > _MOST_COLUMNS:
         schema = Schema((Feature(name_of_all, "number", width=matrix.shape[1]),))

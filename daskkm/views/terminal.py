@@ -31,7 +31,8 @@ def as_text(sheet: Sheet) -> str:
 def _draw(sheet: Sheet, console: Console) -> None:
     columns = _fitting(sheet, console.width)
     console.print(Text(sheet.title, "bold"))
-    console.print(Text(", ".join(sheet.facts), "dim"))
+    if sheet.facts:
+        console.print(Text(", ".join(sheet.facts), "dim"))
     console.line()
     console.print(_table(sheet, columns, console.width), crop=False)
     remarks = [Text(sheet.caption, "dim")] if sheet.caption else []

@@ -1,8 +1,14 @@
 """Names and numbers as text. Users' text never acts as anything but text."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from daskkm.model.fitted import Model
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -20,6 +26,17 @@ def label(text: str, width: int = 32) -> str:
     return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
 
 
+def excerpt(text: str, width: int) -> str:
+    """The start of a text, printable and on one line."""
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def cluster_title(model: Model, cluster: int) -> str:
+    name = model.names.get(cluster)
+    return f"{label(name, 60)} (cluster {cluster})" if name else f"Cluster {cluster}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -27,12 +44,14 @@ def counted(count: int, noun: str) -> str:
 def origin(n_rows: int, files: Sequence[str]) -> str:
     """Some data, in a few words."""
     if len(files) == 1:
-        return f"the {counted(n_rows, 'row')} of {label(files[0].rpartition('/')[2])}"
+        return f"the {counted(n_rows, 'row')} of {label(files[0].rpartition('/')[2], 60)}"
     return f"the {counted(n_rows, 'row')} " + (f"of {len(files):,} given files" if files else "given")
 
 
 def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+    if math.isnan(share):
+        return UNDEFINED
+    return "<0.1%" if 0 < share < 0.001 else f"{share:z.1%}"
 
 
 def numbers(values: Iterable[float], exact: bool = True) -> list[str]:

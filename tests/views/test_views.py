@@ -185,12 +185,15 @@ def test_two_dimensions_are_plotted_as_they_are(tied, tmp_path):
         model.plot(kind="pie")
 
 
-@pytest.mark.parametrize(("k", "n_features"), [(1, 3), (3, 1), (200, 768)])
-def test_report_is_one_self_contained_page(k, n_features, tmp_path):
+@pytest.mark.parametrize(
+    ("k", "n_features", "plots"),
+    [(1, 3, "clusters"), (3, 1, "clusters profiles sizes convergence"), (200, 768, "clusters sizes")],
+)
+def test_report_is_one_self_contained_page_without_plots_of_two_points(k, n_features, plots, tmp_path):
     rows = np.random.default_rng(0).normal(size=(400, n_features))
     fitted(rows, k, init="random").report(tmp_path / "report.html", rows)
     page = (tmp_path / "report.html").read_text()
-    assert page.count('src="data:image/svg+xml') == 4 and "Exemplars" in page
+    assert re.findall('Plot of the (.*?)" src="data:image/svg', page) == plots.split() and "Exemplars" in page
     assert not re.search("https?://|<script|<link", page)
 
 
@@ -257,7 +260,7 @@ def test_without_a_terminal_only_progress_true_logs(capsys):
 
 def test_every_figure_of_a_report_says_which_rows_it_describes(tmp_path):
     pq.write_table(named(blobs([[0, 0], [9, 9]], 50), "ab"), tmp_path / "april.parquet")
-    fitted(named(blobs([[0, 0], [9, 9]]), "ab"), 2).report(
+    fitted(named(blobs([[0, 0], [9, 9]]), "ab"), 4, init="random").report(
         tmp_path / "report.html", tmp_path / "april.parquet"
     )
     page = (tmp_path / "report.html").read_text()

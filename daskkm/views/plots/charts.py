@@ -1,6 +1,7 @@
 """Plots that need a model alone, and the scores of each k."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -49,6 +50,8 @@ def plot_sizes(ax: Axes, model: Model) -> None:
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     dress(ax, f"Sizes among {_fitted_rows(model)}", "cluster", "rows")
+    if model.names and k <= _MOST_PROFILED_CLUSTERS:
+        _tick_clusters(ax, model, np.arange(k))
 
 
 def plot_profiles(ax: Axes, model: Model) -> None:
@@ -58,7 +61,9 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     squares = insights.profiles[clusters] ** 2
     # A rare category lies many deviations out in whichever small cluster has it.
     contrast = squares.sum(axis=0) if model.schema.measures.all() else insights.shares[clusters] @ squares
-    features = np.sort(np.argsort(-contrast, kind="stable")[:_MOST_PROFILED_FEATURES])
+    ranked = np.argsort(-contrast, kind="stable")
+    ranked = ranked[insights.legible[ranked]] if insights.legible.any() else ranked
+    features = np.sort(ranked[:_MOST_PROFILED_FEATURES])
     scores = insights.profiles[np.ix_(clusters, features)].T
     limit = float(np.clip(np.abs(scores).max(), 1, _STRONGEST_SHADE))
     image = ax.imshow(scores, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
@@ -70,7 +75,7 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     of_clusters = f" (the {len(clusters)} largest of {k:,})" * (len(clusters) < k)
     of_features = f"the {len(features)} most telling of {n_features:,}" * (len(features) < n_features)
     dress(ax, f"Feature profiles of {_fitted_rows(model)}", f"cluster{of_clusters}", of_features)
-    ax.set_xticks(range(len(clusters)), map(str, clusters), rotation=90 if len(clusters) > 20 else 0)
+    _tick_clusters(ax, model, clusters)
     ax.set_yticks(range(len(features)), [label(insights.names[i], 32) for i in features], parse_math=False)
     legend = ax.figure.colorbar(image, ax=ax, pad=0.02)
     legend.set_label("σ from the mean", color=MUTED)
@@ -99,6 +104,13 @@ CHARTS: dict[str, Callable[[Axes, Model], None]] = {
 
 def _fitted_rows(model: Model) -> str:
     return f"the {counted(model.n_rows, 'fitted row')}"
+
+
+def _tick_clusters(ax: Axes, model: Model, clusters: np.ndarray) -> None:
+    names = [label(model.name_of(cluster), 20) for cluster in clusters]
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    style = {"rotation": 90} if len(clusters) > 20 else slanted if model.names else {}
+    ax.set_xticks(range(len(clusters)), names, parse_math=False, **style)
 
 
 def _whole_ticks(ax: Axes) -> None:

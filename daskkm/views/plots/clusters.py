@@ -6,18 +6,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
 
 from daskkm.apply.preview import Preview
 from daskkm.io.columns.encoding import signed_log
 from daskkm.io.columns.schema import Feature
 from daskkm.model.fitted import Model
+from daskkm.model.moments import cluster_means
 from daskkm.views.decoding import readable_names, time_texts
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
 from daskkm.views.text import counted, label, origin
 
-_MOST_NUMBERED = 40
+_MOST_NUMBERED, _MOST_NAMED = 40, 24
 _BINS = 120
 _WEEKS_OF_SECONDS = 14 * 86_400  # On a longer axis, ticks show only the date.
 
@@ -48,6 +50,7 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
         x, y = points.T
         ax.scatter(x, y, size, colors[labels], alpha=0.5, linewidths=0, rasterized=True)
     _mark_centers(ax, centers, colors)
+    _name_clusters(ax, model, colors)
     dress(ax, title, *names)
     if n_features <= 2:
         features = [feature for feature in model.schema.features for _ in range(feature.size)]
@@ -86,8 +89,14 @@ def _histogram(ax: Axes, values: np.ndarray, labels: np.ndarray, colors: np.ndar
 
 def _projected(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Onto the plane in which the centres differ most. The rows decide what two centres leave open."""
-    shares = model.weights / model.weights.sum()
-    centers, points = model.space.coordinates(model.centers), model.space.coordinates(rows)
+    shares = (
+        model.weights / model.weights.sum()
+        if model.n_rows
+        else np.full(len(model.sizes), 1 / len(model.sizes))
+    )
+    # A centre of unit length would lie far outside its rows, most of whose length the plane does not show.
+    centers = cluster_means(model) if model.space.cosine else model.space.coordinates(model.centers)
+    points = model.space.coordinates(rows)
     middle = shares @ centers
     centers, points = centers - middle, points - middle
     few = points[:: 1 + len(points) // 256]
@@ -111,3 +120,14 @@ def _mark_centers(ax: Axes, centers: np.ndarray, colors: np.ndarray) -> None:
     ax.scatter(x, y, 210, "white", edgecolors=list(colors), linewidths=2, zorder=3, clip_on=False)
     for cluster, (across, up) in enumerate(centers):
         ax.text(across, up, str(cluster), ha="center", va="center_baseline", size=8, weight="bold", color=INK)
+
+
+def _name_clusters(ax: Axes, model: Model, colors: np.ndarray) -> None:
+    """In a legend, since names beside the centres would cover one another."""
+    if not 0 < len(model.names) <= _MOST_NAMED:
+        return
+    dots = [Line2D([], [], color=colors[cluster], marker="o", linestyle="") for cluster in model.names]
+    names = [f"{cluster} {label(name, 28)}" for cluster, name in model.names.items()]
+    legend = ax.legend(dots, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)

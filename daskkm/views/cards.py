@@ -1,0 +1,118 @@
+"""Each cluster in the report: a line in a list, and a card with the overall figures beside its own."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+
+from daskkm.apply.column_tallies import Categories
+from daskkm.apply.exemplars import Exemplars
+from daskkm.io.columns import arrow
+from daskkm.io.columns.kinds import PERIODS
+from daskkm.views import html
+from daskkm.views.decoding import decoded, measure_texts
+from daskkm.views.overview import Overview
+from daskkm.views.palette import color_of
+from daskkm.views.sentences import sentence
+from daskkm.views.sheets import Column, Sheet, cluster_columns, counts
+from daskkm.views.text import UNDEFINED, cluster_title, counted, excerpt, label, percent
+
+_MOST_FEATURES = 12  # on a card
+_EXAMPLE_LENGTH = 200
+_QUALIFIERS = {"number": ", mean", "log": ", typical"}
+
+Examples = dict[int, list[str]]
+
+
+class _Figure(NamedTuple):
+    title: str
+    cells: list[str]  # for each cluster that is shown, and last for all
+
+
+def example_texts(overview: Overview, found: Exemplars | None) -> Examples:
+    """For embeddings: what the rows nearest each centre say, in the kept column that has the most text."""
+    kept = None if found is None or overview.insights.legible.all() else found.kept
+    texts = [column.to_pylist() for column in kept or [] if arrow.is_text(column.type)]
+    examples: Examples = defaultdict(list)
+    if found and texts:
+        longest = max(texts, key=lambda values: sum(len(text or "") for text in values))
+        for cluster, text in zip(found.clusters.tolist(), longest, strict=True):
+            if text and (line := excerpt(text, _EXAMPLE_LENGTH)) not in examples[cluster]:
+                examples[cluster].append(line)
+    return dict(examples)
+
+
+def cluster_list(overview: Overview, shown: np.ndarray, examples: Examples) -> Sheet:
+    k = len(overview.model.centers)
+    columns = [
+        *cluster_columns(overview.model, shown),
+        Column("rows", counts(overview.summary.sizes[shown])),
+        Column("share", list(map(percent, overview.shares[shown]))),
+        Column("its most typical text", [examples.get(i, [""])[0] for i in shown], True)
+        if examples
+        else Column("what sets it apart", [sentence(overview, i) for i in shown], True),
+    ]
+    caption = f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else ""
+    return Sheet("At a glance", [], columns, caption=caption, clusters=shown.tolist())
+
+
+def cards(overview: Overview, shown: np.ndarray, examples: Examples) -> Iterator[str]:
+    rows = np.append(shown, -1)
+    figures = [*_feature_figures(overview, rows), *_column_figures(overview, rows)]
+    for place, cluster in enumerate(shown.tolist()):
+        lines = "".join(
+            f"<tr><th>{escape(title)}</th><td>{escape(cells[place])}</td><td>{escape(cells[-1])}</td></tr>"
+            for title, cells in figures
+        )
+        quotes = "".join(f"<li>{escape(text)}</li>" for text in examples.get(cluster, []))
+        size = f"{counted(overview.sizes[cluster], 'row')} · {percent(overview.shares[cluster])}"
+        head = "<thead><tr><td></td><th>This cluster</th><th>All rows</th></tr></thead>"
+        parts = [
+            f"<h3>{escape(cluster_title(overview.model, cluster))}</h3>",
+            html.div("size", size),
+            f"<ul>{quotes}</ul>" * bool(quotes),
+            f"<p>{escape(sentence(overview, cluster))}</p>",
+            f"<table>{head}{lines}</table>" * bool(lines and overview.sizes[cluster]),
+        ]
+        style = f"border-color: {color_of(cluster)}"
+        yield f'<section class="half card" style="{style}">{"".join(parts)}</section>'
+
+
+def _feature_figures(overview: Overview, rows: np.ndarray) -> list[_Figure]:
+    """Those in which the clusters differ most. A feature that is among the columns is shown as one."""
+    insights, schema = overview.insights, overview.model.schema
+    described = {column.feature.column for column in overview.summary.columns}
+    contrasts = insights.shares @ insights.profiles**2
+    candidates = [
+        (contrasts[place].max(), part)
+        for part, (feature, place) in zip(
+            decoded(schema, overview.centers[rows]), schema.placed(), strict=True
+        )
+        if insights.legible[place.start] and (feature.column not in described or feature.kind in PERIODS)
+    ]
+    chosen = np.sort(np.argsort([-contrast for contrast, _ in candidates], kind="stable")[:_MOST_FEATURES])
+    return [
+        _Figure(
+            label(title, 60) + _QUALIFIERS.get(candidates[i][1].feature.kind, ""),
+            np.where(overview.has_center[rows], cells, UNDEFINED).tolist(),
+        )
+        for i in chosen
+        for title, cells in candidates[i][1].columns("\n")
+    ]
+
+
+def _column_figures(overview: Overview, rows: np.ndarray) -> Iterator[_Figure]:
+    for column in overview.summary.columns:
+        name = label(column.feature.column, 60)
+        if isinstance(column, Categories):
+            yield _Figure(name, [overview.commonest(column, row, "\n") or UNDEFINED for row in rows])
+            continue
+        yield _Figure(f"{name}, mean", measure_texts(column.feature, column.means[rows]))
+        yield _Figure(f"{name}, median", measure_texts(column.feature, column.quantiles[rows, 1]))
+        if column.has_total:
+            yield _Figure(f"{name}, share of total", list(map(percent, column.shares[rows])))
+        if column.nulls[-1]:
+            shares = column.nulls / np.maximum(overview.sizes, 1)
+            yield _Figure(f"{name}, null", list(map(percent, shares[rows])))

@@ -46,7 +46,7 @@ class Dataset:
     @property
     def feature_names(self) -> list[str]:
         """One name for each number in a row. A vector column v gives "v[0]", "v[1]" and so on."""
-        return self._source.feature_names
+        return list(self._source.feature_names)
 
     @property
     def n_features(self) -> int:

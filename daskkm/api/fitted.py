@@ -72,7 +72,7 @@ class FittedEstimator(BaseEstimator):
     @property
     def cluster_centers_(self) -> np.ndarray:
         """The centres. Sizes, inertia and labels all rest on them, so they cannot be changed."""
-        centers = self._model.centers.view()
+        centers = self._as_fitted.dense_centers.view()
         centers.flags.writeable = False
         return centers
 
@@ -84,6 +84,18 @@ class FittedEstimator(BaseEstimator):
         )
 
     @property
+    def encoded_names_(self) -> np.ndarray:
+        """The columns of `cluster_centers_`. Sparse rows may have millions, so they are listed on request."""
+        return np.array(list(self._as_fitted.feature_names), object)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The input's columns, if it had names."""
+        if not self._as_fitted.named:
+            raise AttributeError("The model has no feature_names_in_, as its input had no named columns.")
+        return np.array(list(self._as_fitted.schema.input_names), object)
+
+    @property
     def cluster_names_(self) -> np.ndarray:
         """Each cluster's name, or else its number as text."""
         model = self._model
@@ -93,7 +105,7 @@ class FittedEstimator(BaseEstimator):
     def breaks_(self) -> np.ndarray:
         """For one feature: the borders between the clusters, ascending."""
         if (breaks := self._model.breaks) is None:
-            n_encoded = len(self.encoded_names_)
+            n_encoded = len(self._model.feature_names)
             has = f"{n_encoded} features" if n_encoded > 1 else "a function as its metric"
             raise AttributeError(
                 f"breaks_ needs a model of one feature and a built-in metric, but this one has {has}."
@@ -149,11 +161,7 @@ class FittedEstimator(BaseEstimator):
         self.n_outliers_ = model.n_outliers
         self.seed_ = model.seed
         self.n_imputed_ = model.n_imputed
-        self.encoded_names_ = np.array(model.feature_names, object)
-        self._n_features_out, self.n_features_in_ = len(model.centers), len(names := model.schema.input_names)
-        self.__dict__.pop("feature_names_in_", None)
-        if model.named:
-            self.feature_names_in_ = np.array(names, object)
+        self._n_features_out, self.n_features_in_ = len(model.centers), len(model.schema.input_names)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -165,6 +173,7 @@ class FittedEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.sparse = True
         return tags
 
 

@@ -119,7 +119,7 @@ class UpdatingMixin(BaseKMeans):
         """A batch in memory is the caller's, who may have filled it with other rows since."""
         before, source = self._before_batch, self._source
         again = fold_in(before, source, self.memory_limit) if before and source else self._fitted
-        if not np.array_equal(again.centers, self._fitted.centers):
+        if again.centers.tobytes() != self._fitted.centers.tobytes():
             raise AttributeError("The batch has changed since partial_fit. Use predict(X) to get labels.")
         return source
 

@@ -39,11 +39,11 @@ def find_exemplars(model: Model, source: Source, n: int, memory_limit: MemoryLim
         # An encoding loses too much to be shown in place of a row's own values.
         source = source.select(Request(keep=tuple(dict.fromkeys([*source.request.keep, *encoded]))))
     k = len(model.centers)
-    shortlist_bytes = min(k * n, source.n_rows or k * n) * (source.n_features * source.dtype.itemsize + 64)
+    shortlist_bytes = min(k * n, source.n_rows or k * n) * (source.row_bytes + 64)
     needs_of = partial(pass_needs, source, k, _RESULT_BYTES, _COPIES * shortlist_bytes)
     with one_pass(source, needs_of, memory_limit) as executor:
         found = executor.map_reduce(
-            "exemplars", partial(_shortlist, Labeler(model), k, n), partial(_best_of, n)
+            "exemplars", partial(_shortlist, Labeler(model, source), k, n), partial(_best_of, n)
         )
     if found is None:
         raise ValueError("The data has no rows that are free of missing values and outliers.")

@@ -8,9 +8,12 @@ import numpy as np
 
 from daskkm.backends.exact.sums import add_costs
 from daskkm.backends.interface import Packed
+from daskkm.io.source import Source
 from daskkm.model.fitted import Model
+from daskkm.sparse_rows import Rows, stored_values
 
 _MOST_KEPT_VALUES = 2**16  # of a model's centres
+_MOST_KEPT_SPARSE = 2**20
 
 
 class Labelled(NamedTuple):
@@ -22,7 +25,9 @@ class Labelled(NamedTuple):
 class Labeler:
     """It travels to workers as the bare centres, and each packs them for its own CPU."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, source: Source | None = None) -> None:
+        """Given the source, a dense model meets sparse rows as they are, and not with their zeros."""
+        model = model.for_sparse_rows if source and source.sparse else model
         self._space, self._centers = model.space, model.centers
 
     def __getstate__(self) -> dict[str, Any]:
@@ -32,15 +37,17 @@ class Labeler:
     def _packed(self) -> Packed:
         return self._space.backend.pack(self._centers)
 
-    def labels(self, rows: np.ndarray) -> np.ndarray:
+    def labels(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
         return _spread(self._space.backend.labels(points, self._packed).view(np.int32), usable, -1)
 
-    def distances(self, rows: np.ndarray) -> np.ndarray:
+    def distances(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
-        return _spread(self._space.distances(points, self._centers), usable, np.nan)
+        backend = self._space.backend
+        squares = backend.squared_distances(points, self._packed if self._space.sparse else self._centers)
+        return _spread(self._space.to_distances(squares), usable, np.nan)
 
-    def label(self, rows: np.ndarray) -> Labelled:
+    def label(self, rows: Rows) -> Labelled:
         space = self._space
         points, usable, _ = space.admit(rows)
         labels, squares = space.backend.nearest(points, self._packed)
@@ -48,7 +55,7 @@ class Labeler:
         distances = _spread(space.to_distances(squares), usable, np.nan)
         return Labelled(_spread(labels.view(np.int32), usable, -1), distances, outliers)
 
-    def add_costs(self, totals: np.ndarray, rows: np.ndarray, weights: np.ndarray | None) -> None:
+    def add_costs(self, totals: np.ndarray, rows: Rows, weights: np.ndarray | None) -> None:
         """Count each row in its cluster's exact totals, and add its weighted squared distance."""
         points = self._space.admit(self._space.onto_fence(rows), weights).points
         add_costs(totals, *self._space.backend.nearest(points, self._packed), points.weights)
@@ -57,9 +64,12 @@ class Labeler:
 _labelers: WeakKeyDictionary[Model, Labeler] = WeakKeyDictionary()
 
 
-def labeler_of(model: Model) -> Labeler:
+def labeler_of(model: Model, source: Source) -> Labeler:
     """A small model keeps its own, since packing the centres would take much of a call with few rows."""
-    is_small = model.centers.size <= _MOST_KEPT_VALUES
+    model = model.for_sparse_rows if source.sparse else model
+    is_small = stored_values(model.centers).size <= (
+        _MOST_KEPT_SPARSE if model.space.sparse else _MOST_KEPT_VALUES
+    )
     return _labelers.setdefault(model, Labeler(model)) if is_small else Labeler(model)
 
 

@@ -63,7 +63,7 @@ def write_labels(
     checked = partial(check_destination, source, folder, overwrite, False, storage_options, options)
     needs_of = partial(pass_needs, source, len(model.centers), _LABEL_BYTES, _WRITER_BYTES)
     with (destination := checked()).staging() as staging:
-        writer = _PartWriter(Labeler(model), columns, destination, staging)
+        writer = _PartWriter(Labeler(model, source), columns, destination, staging)
         with one_pass(source, needs_of, memory_limit) as executor:
             parts = {name: written for name, written in executor.map("label", writer) if written.n_rows}
         if not parts:

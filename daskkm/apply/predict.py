@@ -21,21 +21,21 @@ from daskkm.model.fitted import Model
 def predict(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Any:
     empty = np.empty(0, np.int32)
     return per_row(
-        source, labeler_of(model).labels, empty, _needs(model, source, empty.itemsize), memory_limit
+        source, labeler_of(model, source).labels, empty, _needs(model, source, empty.itemsize), memory_limit
     )
 
 
 def transform(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Any:
     empty = np.empty((0, len(model.centers)))
     needs = _needs(model, source, len(model.centers) * empty.itemsize)
-    return per_row(source, labeler_of(model).distances, empty, needs, memory_limit)
+    return per_row(source, labeler_of(model, source).distances, empty, needs, memory_limit)
 
 
 def inertia(model: Model, source: Source, memory_limit: MemoryLimit = None) -> float:
     """A row beyond the fence counts as if it lay on it, so that broken data never scores better."""
     k = len(model.centers)
     with one_pass(source, _needs(model, source, 8, k * SUMS * 8), memory_limit) as executor:
-        totals = executor.map_reduce("assign", partial(_costs, labeler_of(model), k), operator.add)
+        totals = executor.map_reduce("assign", partial(_costs, labeler_of(model, source), k), operator.add)
     if totals is None or not totals[:, COUNT].any():
         raise ValueError("The data has no rows that are free of missing values.")
     return float(np.sum(list(map(total_cost, totals)))) * model.space.cost_per_square

@@ -20,6 +20,7 @@ from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard, Slice
 from daskkm.io.chunks import Block
 from daskkm.model.space import Space
+from daskkm.sparse_rows import SparseRows
 
 _FEW_VALUES = 2**16
 _SAMPLE_SHARE = 0.3  # of the rows' size, kept free beside them for a sample
@@ -122,8 +123,11 @@ def _fenced(batch: Batch, space: Space) -> Batch:
 
 def _admitted(place: Slice, block: Block, space: Space) -> Batch:
     points, usable, ranges = place.apply(space.admit, block.rows, block.weights)
-    is_uncopied = np.may_share_memory(points.rows, block.rows)
-    borrowed = place.chunk.holds_rows and is_uncopied and not block.rows.flags.owndata
+    if isinstance(points.rows, SparseRows):
+        is_view = points.rows is block.rows and block.rows.is_view
+    else:
+        is_view = np.may_share_memory(points.rows, block.rows) and not block.rows.flags.owndata
+    borrowed = place.chunk.holds_rows and is_view
     batch = Batch(
         points, place.first_row, CONSECUTIVE if usable is None else np.flatnonzero(usable), ranges, borrowed
     )
@@ -188,7 +192,7 @@ class _Cache:
         try:
             cached.use(space)
             # Tiny files give tiny batches.
-            few_rows = min(plan.block_rows, _FEW_VALUES // len(space.feature_names))
+            few_rows = min(plan.block_rows, _FEW_VALUES // (16 if space.sparse else len(space.feature_names)))
             cached.read, cached.rows_read = lambda again: coalesced(_read(shard, cached, again), few_rows), 0
             yield cached
             with self._lock:

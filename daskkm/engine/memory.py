@@ -13,6 +13,7 @@ MemoryLimit = int | str | None
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**18, 2**24
 _BLOCKS_IN_FLIGHT = 4  # decoded columns, the block, a filtered copy, and per-row temporaries
 _SAMPLE_SHARE = 0.3
+_GROWTH_SHARE = 0.75
 _ALLOCATOR_SHARE = 0.15  # lost to fragmentation, and to freed memory that is not yet returned
 
 
@@ -29,6 +30,7 @@ class Needs(NamedTuple):
     driver_bytes: int = 0
     sample_bytes: int = 0  # also on the driver, but free to go to scratch disk
     block_bytes: int = _LARGEST_BLOCK  # the most that a block gains from
+    growth_bytes: int = 0  # the most that sparse centres and their sums can come to. Most stay far smaller.
 
     def on_a_worker(self) -> "Needs":
         return self._replace(driver_bytes=0, sample_bytes=0)
@@ -40,6 +42,7 @@ class MemoryPlan(NamedTuple):
     room: int = 0  # bytes that each thread may keep from one iteration to the next
     state_bytes: int = 0  # per row kept
     sample_room: int = 0  # bytes for the driver's sample
+    growth_room: int = 0  # bytes for sparse centres and their sums, of all threads together
 
     def less(self, n_bytes: int) -> "MemoryPlan":
         """The plan for a process in which something else takes this much of the room."""
@@ -67,13 +70,17 @@ def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPla
 
 def _plan(limit: int, threads: int, needs: Needs) -> MemoryPlan | None:
     usable = int(limit * (1 - _ALLOCATOR_SHARE)) - needs.driver_bytes
+    growth_room = max(0, min(needs.growth_bytes, int(usable * _GROWTH_SHARE)))
+    usable -= growth_room
     sample_room = max(1, min(needs.sample_bytes, int(usable * _SAMPLE_SHARE)))
     share, row_bytes = (usable - sample_room) // threads, needs.row_bytes + needs.state_bytes + 16
     block = min(max(share // 32, _SMALLEST_BLOCK, 16 * row_bytes), needs.block_bytes)
     block_rows = max(1, min(block // row_bytes, needs.n_rows))
     room = share - _BLOCKS_IN_FLIGHT * block_rows * row_bytes - needs.reader_bytes - needs.task_bytes
     fits = room >= block_rows * row_bytes
-    return MemoryPlan(threads, block_rows, room, needs.state_bytes, sample_room) if fits else None
+    return (
+        MemoryPlan(threads, block_rows, room, needs.state_bytes, sample_room, growth_room) if fits else None
+    )
 
 
 def limit_in_bytes(memory_limit: int | str) -> int:

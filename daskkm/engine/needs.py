@@ -6,6 +6,7 @@ from daskkm.backends.exact.bins import most_bins
 from daskkm.backends.exact.sums import totals_bytes
 from daskkm.engine.memory import Needs
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
+from daskkm.engine.sparse_needs import sparse_pass_needs
 from daskkm.io.chunks import KEPT_BYTES
 from daskkm.io.source import Source
 from daskkm.model.space import Space
@@ -52,10 +53,9 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
 
 def pass_needs(source: Source, k: int, result_bytes: int, task_bytes: int, n_rows: int) -> Needs:
     """For one pass with k centres, in which a row gives `result_bytes` and a task holds `task_bytes`."""
-    n_features = source.n_features
-    row_bytes = n_features * source.dtype.itemsize
+    n_features, row_bytes = source.n_features, source.row_bytes
     whole_row = row_bytes + result_bytes + 16
-    return Needs(
+    needs = Needs(
         _job(k, n_features),
         n_rows,
         row_bytes,
@@ -70,6 +70,7 @@ def pass_needs(source: Source, k: int, result_bytes: int, task_bytes: int, n_row
             min(_WIDE_BLOCK_ROWS * whole_row, _WIDE_BLOCK_BYTES),
         ),
     )
+    return sparse_pass_needs(needs, k, n_features) if source.sparse else needs
 
 
 def _job(k: int, n_features: int) -> str:

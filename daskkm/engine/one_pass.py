@@ -23,6 +23,7 @@ from daskkm.io.chunks import Chunk, ChunkGraph, unique_name
 from daskkm.io.grids.pixels import LoadedBox
 from daskkm.io.grids.source import GridSource
 from daskkm.io.source import Source
+from daskkm.sparse_rows import SparseRows
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -69,12 +70,12 @@ def per_row(
 def to_dask_array(source: Source) -> da.Array:
     """The rows themselves, in the source's own chunks. Only tiny ones are fused, and only huge ones cut."""
     empty = np.empty((0, source.n_features), source.dtype)
-    small, largest = (
-        max(1, size // (empty.itemsize * source.n_features))
-        for size in (_SMALL_CHUNK_BYTES, LARGEST_SHARD_BYTES)
-    )
+    small, largest = (max(1, size // source.row_bytes) for size in (_SMALL_CHUNK_BYTES, LARGEST_SHARD_BYTES))
     shards = ShardGraph.along_chunks(_chunks(source), MemoryPlan(1, small), small, largest)
-    array = _lazy_array("read", source, shards, partial(_of_shard, np.asarray, empty), empty)
+    if source.sparse:
+        array = _lazy_array("read", source, shards, _sparse_chunk, SparseRows.of(empty).to_scipy())
+    else:
+        array = _lazy_array("read", source, shards, partial(_of_shard, np.asarray, empty), empty)
     array.dask.layers[array.name].__daskkm_source__ = source  # A fit then reads the source itself.
     return array
 
@@ -143,6 +144,10 @@ def _fill_in_place(function: RowFunction, result: np.ndarray, shard: Shard, plan
 
 def _of_shard(function: RowFunction, empty: np.ndarray, shard: Shard, plan: MemoryPlan) -> np.ndarray:
     return _fill(function, np.empty((shard.n_rows, *empty.shape[1:]), empty.dtype), shard, plan)
+
+
+def _sparse_chunk(shard: Shard, plan: MemoryPlan) -> Any:
+    return SparseRows.joined([block.rows for _, block in shard.blocks(plan.block_rows)]).to_scipy()
 
 
 def _of_chunk(step: Step, plan: MemoryPlan, chunk: Chunk) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 
 from daskkm.io.chunks import ArrayChunk, Block, Chunk
 from daskkm.io.files.scratch import scratch_folder
+from daskkm.sparse_rows import Rows, SparseRows
 
 _PART_BYTES = 2**23
 
@@ -87,11 +88,11 @@ class _Scratch:
         weakref.finalize(self, self._file.close)
 
     def write(self, block: Block) -> _ScratchChunk:
+        rows = block.rows
         with self._errors():
             weights_at = None if block.weights is None else self._append(block.weights)
-            return _ScratchChunk(
-                self, self._append(block.rows), weights_at, block.rows.shape, block.rows.dtype
-            )
+            arrays = rows.csr if isinstance(rows, SparseRows) else [rows]
+            return _ScratchChunk(self, list(map(self._append, arrays)), weights_at, rows.shape, rows.dtype)
 
     def read(self, position: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         array = np.empty(shape, dtype)
@@ -122,7 +123,7 @@ class _Scratch:
 @dataclass(frozen=True, eq=False)
 class _ScratchChunk(Chunk):
     scratch: _Scratch
-    rows_at: int
+    rows_at: list[int]  # where dense rows begin, or each of the arrays of sparse ones
     weights_at: int | None
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -132,10 +133,20 @@ class _ScratchChunk(Chunk):
         return self.shape[0]
 
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
-        read, width = self.scratch.read, self.shape[1]
+        read = self.scratch.read
         for first in range(start, stop, block_rows):
             count, at = min(block_rows, stop - first), self.weights_at
             yield Block(
-                read(self.rows_at + first * width * self.dtype.itemsize, (count, width), self.dtype),
+                self._rows(first, count),
                 None if at is None else read(at + first * 8, (count,), np.dtype(np.float64)),
             )
+
+    def _rows(self, first: int, count: int) -> Rows:
+        read, width = self.scratch.read, self.shape[1]
+        if len(self.rows_at) == 1:
+            return read(self.rows_at[0] + first * width * self.dtype.itemsize, (count, width), self.dtype)
+        starts_at, columns_at, values_at = self.rows_at
+        starts = read(starts_at + first * 8, (count + 1,), np.dtype(np.int64))
+        begin, size = int(starts[0]), (int(starts[-1] - starts[0]),)
+        columns = read(columns_at + begin * 4, size, np.dtype(np.int32))
+        return SparseRows(starts - begin, columns, read(values_at + begin * 8, size, self.dtype), width)

@@ -27,6 +27,7 @@ from daskkm.engine.memory import MemoryLimit, MemoryPlan
 from daskkm.engine.needs import NO_SAMPLES, Samples, fit_needs
 from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
+from daskkm.engine.sparse_needs import needs_on_driver, sparse_fit_needs
 from daskkm.engine.statistics import Statistics
 from daskkm.io.chunks import ArrayChunk, ChunkGraph
 from daskkm.io.columns.features import listing
@@ -68,8 +69,10 @@ class ShardedRows:
         memory_limit: MemoryLimit = None,
         samples: Samples = NO_SAMPLES,
     ) -> Iterator[ShardedRows]:
-        source = source.underlying()
+        source = source.underlying() if space.sparse else source.underlying().densified()
         needs_of = partial(fit_needs, space, source.dtype.itemsize, k, source.reader_bytes, samples)
+        if space.sparse:
+            needs_of = partial(sparse_fit_needs, source, k, samples.plain)
         with open_executor(memory_limit) as executor:
             executor.persist(source.chunks(executor.map_each), needs_of, source.in_memory)
             if not executor.n_rows:
@@ -82,8 +85,9 @@ class ShardedRows:
         """Few enough rows that round trips to workers would cost more than the work."""
         rows, weights, _ = points
         chunk, executor = ArrayChunk(rows, rows.dtype, weights if weights.size else None), Threads(2**60)
+        needs_of = partial(fit_needs, space, rows.itemsize, k, 0, Samples(staged=len(rows)))
         executor.persist(
-            ChunkGraph.of([chunk]), partial(fit_needs, space, rows.itemsize, k, 0, Samples(staged=len(rows)))
+            ChunkGraph.of([chunk]), partial(needs_on_driver, rows, k) if space.sparse else needs_of
         )
         return cls(executor, replace(space, weight_exponent=None))  # These weights have been rescaled.
 
@@ -144,7 +148,7 @@ class ShardedRows:
 
     def assign(self, centers: np.ndarray, packed: Packed, anchors: np.ndarray) -> ClusterSums:
         """Give each row its nearest centre, and add up each cluster."""
-        assignment = Assignment(packed, padded(anchors), self.grid)
+        assignment = Assignment(packed, anchors if self.space.sparse else padded(anchors), self.grid)
         totals = self.reduce("assign", partial(steps.totals, assignment), operator.add)
         return self.space.backend.cluster_sums(totals, centers, assignment)
 

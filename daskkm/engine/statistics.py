@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.exact.statistics import checksum, column_ranges, lowest_bit
+from daskkm.backends.exact.statistics import checksum, lowest_bit
 from daskkm.backends.exact.sums import Grid
+from daskkm.backends.sparse.distance import SparsePoints, sparse_checksum
 from daskkm.engine.batches import Batch
+from daskkm.model.space import ranges_of
 from daskkm.simd.vectors import EXACT_LANES
+from daskkm.sparse_rows import SparseRows
 
 _UNIT_VECTOR_BITS = 56  # Sums keep this much of a unit vector's coordinates, which are rounded already.
 
@@ -22,6 +25,7 @@ class Statistics(NamedTuple):
     weight_bit: int  # every weight is a whole multiple of 2 to this power
     octaves: np.ndarray  # by exponent, the sum of the weights' leading bits
     checksum: int
+    n_values: int = 0  # that sparse rows store. Those have one range for all their columns.
 
     @classmethod
     def of(cls, batch: Batch, with_checksum: bool) -> "Statistics":
@@ -29,7 +33,7 @@ class Statistics(NamedTuple):
         ranges = batch.ranges
         if weights.size and not weights.all():
             rows, ranges = rows[weights > 0], None
-        least, greatest, smallest = column_ranges(rows) if ranges is None else ranges
+        least, greatest, smallest = ranges_of(rows) if ranges is None else ranges
         return cls(
             batch.n_rows,
             len(rows),
@@ -39,7 +43,8 @@ class Statistics(NamedTuple):
             float(weights.max(initial=0)),
             lowest_bit(weights) if weights.size else 0,
             _octaves(weights),
-            checksum(batch.points, batch.numbers) if with_checksum else 0,
+            _checksum(batch) if with_checksum else 0,
+            len(rows.values) if isinstance(rows, SparseRows) else 0,
         )
 
     def merge(self, other: "Statistics") -> "Statistics":
@@ -53,6 +58,7 @@ class Statistics(NamedTuple):
             min(self.weight_bit, other.weight_bit),
             self.octaves + other.octaves,
             (self.checksum + other.checksum) % 2**64,
+            self.n_values + other.n_values,
         )
 
     @property
@@ -81,6 +87,12 @@ class Statistics(NamedTuple):
             top = np.concatenate([top, np.zeros(n_lanes + EXACT_LANES, int)]) + weight_top
             bottom = np.concatenate([bottom, np.zeros(n_lanes + EXACT_LANES, int)]) + self.weight_bit
         return Grid.spanning(top, bottom, self.n_rows)
+
+
+def _checksum(batch: Batch) -> int:
+    if isinstance(batch.points.rows, SparseRows):
+        return int(sparse_checksum(SparsePoints.of(batch.points), batch.numbers))
+    return int(checksum(batch.points, batch.numbers))
 
 
 def _octaves(weights: np.ndarray) -> np.ndarray:

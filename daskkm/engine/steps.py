@@ -14,6 +14,7 @@ from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
 from daskkm.engine.statistics import Statistics
+from daskkm.sparse_rows import Rows, SparseRows
 
 Misfits = tuple[Batch, np.ndarray]  # rows, worst first, and their squared distances
 
@@ -35,7 +36,13 @@ def look(
 
 def count_gaps(shard: Shard, plan: MemoryPlan) -> np.ndarray | int:
     """For each feature, in how many rows it is missing."""
-    return sum((~np.isfinite(block.rows)).sum(axis=0) for _, block in shard.blocks(plan.block_rows))
+    return sum(_gaps(block.rows) for _, block in shard.blocks(plan.block_rows))
+
+
+def _gaps(rows: Rows) -> np.ndarray:
+    if isinstance(rows, SparseRows):
+        return np.bincount(rows.columns[~np.isfinite(rows.values)], minlength=rows.shape[1])
+    return np.asarray((~np.isfinite(rows)).sum(axis=0))
 
 
 def draw(sampler: Sampler, keep: bool, shard: CachedShard) -> list[Batch]:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from daskkm.sparse_rows import Rows, SparseRows
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -20,7 +22,7 @@ KEPT_BYTES = 2**21
 class Block(NamedTuple):
     """Consecutive rows in memory. Its arrays may be the user's own, so nothing writes to them."""
 
-    rows: np.ndarray  # (n, d), C-contiguous, float32 or float64; a null is NaN
+    rows: Rows  # (n, d): C-contiguous float32 or float64, or sparse; a null is NaN
     weights: np.ndarray | None = None  # (n,), contiguous float64; a null is NaN
     kept: pa.Table | None = None  # the columns that `keep` asked for
     positions: range | np.ndarray | None = None  # each row's number in its file, if it is from one
@@ -60,7 +62,7 @@ class ArrayChunk(Chunk):
 
     holds_rows = True
 
-    rows: np.ndarray
+    rows: Rows
     dtype: np.dtype
     weights: np.ndarray | None = None
 
@@ -71,8 +73,9 @@ class ArrayChunk(Chunk):
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
         for first in range(start, stop, block_rows):
             span = slice(first, min(first + block_rows, stop))
+            rows = self.rows[span]
             yield Block(
-                np.ascontiguousarray(self.rows[span], self.dtype),
+                rows if isinstance(rows, SparseRows) else np.ascontiguousarray(rows, self.dtype),
                 None if self.weights is None else np.ascontiguousarray(self.weights[span], np.float64),
             )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import dask
@@ -14,23 +14,25 @@ from dask import is_dask_collection
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from daskkm.io import arrays
+from daskkm.io import arrays, sparse
 from daskkm.io.chunks import ArrayChunk, Chunk, ChunkGraph, MapEach, map_in_turn, unique_name
 from daskkm.io.columns import arrow, numbers
 from daskkm.io.columns.layout import Layout
+from daskkm.io.columns.schema import Schema
 from daskkm.io.frames import Columnar, FrameChunk
-from daskkm.io.source import ColumnSource, Request, Source, positional_names
+from daskkm.io.source import ColumnSource, Request, Source, positional_schema
+from daskkm.sparse_rows import SparseRows, sparse_row_bytes
 
 _WEIGHT_COLUMN = "__daskkm_weight__"
 _SAMPLE_ROWS = 1024
+_GUESSED_VALUES = 64  # in a sparse row, before a chunk is computed. Blocks of longer rows have fewer of them.
 
 
 class DaskArraySource(Source):
     named = False
 
     def __init__(self, data: da.Array, request: Request) -> None:
-        numbers.refuse_sparse(data._meta, "X")
-        arrays.check_shape(data.shape)
+        sparse.check_shape(data.shape)
         arrays.refuse_names(request)
         if data.dtype != object:
             numbers.check_numeric(data.dtype, "X")
@@ -44,14 +46,32 @@ class DaskArraySource(Source):
                 weights = _aligned(weights, rows.chunks[0])
             self._weight = weights
         super().__init__(rows, request)
+        self._has_sparse_chunks = numbers.is_sparse(data._meta)
+        self.sparse = self._has_sparse_chunks and sparse.stays_sparse(rows.shape[1], request)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return positional_schema(self.data.shape[1], self.sparse)
 
     @property
-    def feature_names(self) -> list[str]:
-        return positional_names(self.data.shape[1])
+    def feature_names(self) -> Sequence[str]:
+        return self.schema.names
+
+    @property
+    def n_features(self) -> int:
+        return int(self.data.shape[1])
 
     @property
     def dtype(self) -> np.dtype:
-        return numbers.float_type(self.data.dtype)
+        return SparseRows.dtype if self._has_sparse_chunks else numbers.float_type(self.data.dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        return sparse_row_bytes(self._row_values) if self._row_values else super().row_bytes
+
+    @property
+    def _row_values(self) -> int | None:
+        return min(_GUESSED_VALUES, self.n_features) if self.sparse else None
 
     @property
     def n_rows(self) -> int | None:
@@ -61,7 +81,8 @@ class DaskArraySource(Source):
         # Fusing the rows' and the weights' graphs apart would compute what they share twice.
         parts = self.data.to_delayed(optimize_graph=not isinstance(self._weight, da.Array)).ravel()
         declared, width = self.data.chunks[0], self.data.shape[1]
-        makers = [partial(_array_chunk, self.dtype, i, (length, width)) for i, length in enumerate(declared)]
+        make = partial(_array_chunk, self.dtype, self._row_values)
+        makers = [partial(make, i, (length, width)) for i, length in enumerate(declared)]
         return _chunk_graph(makers, parts, self._weight, None if self.n_rows is None else declared)
 
     def underlying(self) -> Source:
@@ -148,9 +169,12 @@ def _chunk_graph(
     return ChunkGraph(graph | {task.key: task for task in tasks}, [task.ref() for task in tasks], lengths)
 
 
-def _array_chunk(dtype: np.dtype, number: int, declared: tuple[float, int], chunk: Any, weight: Any) -> Chunk:
-    rows = numbers.numeric_array(chunk, "X")
-    if rows.shape != (len(rows) if rows.ndim and np.isnan(declared[0]) else declared[0], declared[1]):
+def _array_chunk(
+    dtype: np.dtype, row_values: int | None, number: int, declared: tuple[float, int], chunk: Any, weight: Any
+) -> Chunk:
+    is_sparse = row_values is not None or numbers.is_sparse(chunk)
+    rows = sparse.as_csr(chunk) if is_sparse else numbers.numeric_array(chunk, "X")
+    if rows.shape != (rows.shape[0] if rows.ndim and np.isnan(declared[0]) else declared[0], declared[1]):
         raise ValueError(
             f"Chunk {number} of the Dask array has shape {rows.shape}, but the array declares {declared}. "
             "If it comes from map_blocks or from_delayed, give that the true chunks or shape."
@@ -160,7 +184,12 @@ def _array_chunk(dtype: np.dtype, number: int, declared: tuple[float, int], chun
             f"Chunk {number} of the Dask array holds {rows.dtype}, which the dtype that the array declares "
             "would round. If it comes from map_blocks or from_delayed, give that the true dtype."
         )
-    return ArrayChunk(rows, dtype, None if weight is None else arrays.row_weights(weight, len(rows)))
+    weights = None if weight is None else arrays.row_weights(weight, int(rows.shape[0]))
+    return (
+        sparse.SparseChunk(rows, weights, row_values, dtype)
+        if is_sparse
+        else ArrayChunk(rows, dtype, weights)
+    )
 
 
 def _frame_chunk(layout: Layout, partition: Any, weight: Any) -> Chunk:

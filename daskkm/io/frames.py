@@ -89,7 +89,7 @@ class Columnar:
         features = self.features(request)
         if request.features is None or not self.named:
             refuse_ids({feature.column: self._type_of(feature.column) for feature in features})
-        return plan_layout(features, weight, request.keep, types_of, batches_of)
+        return plan_layout(features, weight, request.keep, types_of, batches_of, request.dense)
 
     def _type_of(self, name: str) -> pa.DataType:
         if name not in self._types:

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 from daskkm.io.arrays import ArraySource, numeric_array
+from daskkm.io.columns.numbers import is_sparse
 from daskkm.io.columns.schema import Feature
 from daskkm.io.source import Request, Source
 
@@ -77,8 +78,13 @@ def _convert(X: Any, request: Request, flat: bool = False) -> Source:
         return (DaskArraySource if ("dask", "Array") in kinds else DaskFrameSource)(X, request)
     if kinds & _FRAMES:
         from daskkm.io.frames import FrameSource
+        from daskkm.io.sparse_frames import SparseFrameSource, is_sparse_frame
 
-        return FrameSource(X, request)
+        return (SparseFrameSource if is_sparse_frame(X, request) else FrameSource)(X, request)
+    if is_sparse(X):
+        from daskkm.io.sparse import SparseSource
+
+        return SparseSource(X.reshape((-1, 1)) if flat and X.ndim == 1 else X, request)
     if kinds & _STORED_ARRAYS or (("numpy", "memmap") in kinds and X._mmap is not None):
         from daskkm.io.stored_arrays import StoredArraySource
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from daskkm.io.files.formats import has_csv_suffix, is_array_path
 from daskkm.io.files.listing import Listed, Listing, Paths, list_paths
+from daskkm.io.files.urls import without_query
 from daskkm.io.parquet.filters import Filter
 from daskkm.io.parquet.footers import read_footer
 from daskkm.io.parquet.source import open_parquet
 from daskkm.io.source import Request, Source
+from daskkm.io.sparse import SparseSource, load_npz
 from daskkm.io.stored_arrays import StoredArraySource, open_stored_array
 
 
@@ -20,6 +22,8 @@ def open_paths(path: Paths, columns: str | Sequence[str] | None = None, *, filte
     if stored := _array_path(path):
         if columns or filters:
             raise ValueError("An array has no named columns to choose or to filter on.")
+        if without_query(stored).lower().endswith(".npz"):
+            return SparseSource(load_npz(stored), Request())
         return StoredArraySource(open_stored_array(stored), Request())
     listings = list_paths(path, None)
     if _hold_csv(listings):
@@ -46,7 +50,9 @@ def _array_path(path: Paths) -> str | None:
     if not any(map(is_array_path, named)):
         return None
     if len(named) > 1:
-        raise ValueError("Name one .npy file or Zarr array. To use several, join them as a Dask array.")
+        raise ValueError(
+            "Name one .npy or .npz file or Zarr array. To use several, join them as a Dask array."
+        )
     return named[0]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskkm.io.chunks import Chunk, ChunkGraph, MapEach, map_in_turn
 from daskkm.io.columns.features import listing
-from daskkm.io.columns.schema import Feature, Schema, schema_of_numbers
+from daskkm.io.columns.schema import Feature, Schema, schema_of_numbers, schema_of_positions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +26,7 @@ class Request(NamedTuple):
     weight: Any = None
     features: Sequence[str | Feature] | None = None
     keep: Sequence[str] = ()
+    dense: bool = False  # whether sparse rows are to be read with their zeros
 
 
 class Source(ABC):
@@ -33,6 +34,7 @@ class Source(ABC):
 
     named = True  # whether the feature names come from the data
     in_memory = False  # whether only the driver can read the rows
+    sparse = False  # whether blocks have `SparseRows`
     grid_shape: tuple[int, ...] | None = None  # of the per-row results, if the rows are an image's pixels
 
     def __init__(self, data: Any, request: Request) -> None:
@@ -41,7 +43,7 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def feature_names(self) -> list[str]:
+    def feature_names(self) -> Sequence[str]:
         """One name for each number in a row. A vector column v gives "v[0]", "v[1]" and so on."""
 
     @property
@@ -66,7 +68,7 @@ class Source(ABC):
     @property
     def columns(self) -> list[str]:
         """The source's columns that the features come from."""
-        return self.feature_names
+        return list(self.feature_names)
 
     @property
     def all_columns(self) -> list[str]:
@@ -81,6 +83,11 @@ class Source(ABC):
     @property
     def n_features(self) -> int:
         return len(self.feature_names)
+
+    @property
+    def row_bytes(self) -> int:
+        """What a row of a block takes; for sparse rows, on average."""
+        return self.n_features * self.dtype.itemsize
 
     @property
     def weighted(self) -> bool:
@@ -122,7 +129,12 @@ class Source(ABC):
             return self
         weight = self.request.weight if request.weight is None else request.weight
         features = self.request.features if request.features is None else request.features
-        return self._reopened(Request(weight, features, request.keep or self.request.keep))
+        keep = request.keep or self.request.keep
+        return self._reopened(self.request._replace(weight=weight, features=features, keep=keep))
+
+    def densified(self) -> Self:
+        """The same rows in dense blocks."""
+        return self._reopened(self.request._replace(dense=True)) if self.sparse else self
 
     def _reopened(self, request: Request) -> Self:
         return type(self)(self.data, request)
@@ -150,18 +162,24 @@ def positional_names(n_features: int) -> list[str]:
     return [f"x{i}" for i in range(n_features)]
 
 
+def positional_schema(n_features: int, sparse: bool) -> Schema:
+    return (
+        schema_of_positions(n_features) if sparse else schema_of_numbers(tuple(positional_names(n_features)))
+    )
+
+
 class ColumnSource(Source):
     """A source with columns, whose blocks follow a layout."""
 
     layout: Layout
 
     @property
-    def feature_names(self) -> list[str]:
-        return self.layout.schema.names if self.named else positional_names(self.n_features)
+    def feature_names(self) -> Sequence[str]:
+        return self.schema.names
 
     @cached_property
     def schema(self) -> Schema:
-        return self.layout.schema if self.named else schema_of_numbers(tuple(self.feature_names))
+        return self.layout.schema if self.named else positional_schema(self.n_features, self.sparse)
 
     @property
     def n_features(self) -> int:
@@ -174,6 +192,14 @@ class ColumnSource(Source):
     @property
     def dtype(self) -> np.dtype:
         return self.layout.dtype
+
+    @property
+    def sparse(self) -> bool:  # type: ignore[override]
+        return self.layout.row_values is not None
+
+    @property
+    def row_bytes(self) -> int:
+        return self.layout.row_bytes
 
     @property
     def kept_schema(self) -> pa.Schema | None:

@@ -54,7 +54,12 @@ def order_by(model: Model, by: Any, descending: bool = False) -> np.ndarray:
 def _sort_keys(model: Model, by: str) -> np.ndarray:
     schema = model.schema
     if by in schema.names:
-        return model.centers[:, schema.names.index(by)]
+        column = schema.names.index(by)
+        return (
+            model.centers.dense_columns(np.array([column]))[:, 0]
+            if model.space.sparse
+            else model.centers[:, column]
+        )
     for title, (feature, place) in zip(schema.titles, schema.placed(), strict=True):
         if by == title and feature.kind in PERIODS:
             return np.arctan2(*model.centers[:, place].T) % (2 * np.pi)

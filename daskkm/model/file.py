@@ -14,10 +14,12 @@ from daskkm.io.columns.arrow import from_numpy, numbers
 from daskkm.io.files.atomic import PathLike, check_replaceable, local_path, replacing
 from daskkm.io.parquet.footers import MODEL_KEY
 from daskkm.model.baseline import Baseline
+from daskkm.model.center_column import center_column, centers_in
 from daskkm.model.fitted import Model, Step
 from daskkm.model.schema_format import schema_facts, schema_of, upgraded
 from daskkm.model.settings import CHOICES, GIVEN_STARTS, LARGEST_FEATURE_WEIGHT, Settings
 from daskkm.model.space import LARGEST_VALUE, Metric, Space
+from daskkm.sparse_rows import Rows, SparseRows, stored_values
 
 FORMAT_VERSION = 2
 
@@ -49,23 +51,26 @@ def _is_model(path: Path) -> bool:
 
 def save_model(model: Model, path: PathLike) -> None:
     check_model_path(path)
-    facts = {"format_version": FORMAT_VERSION, "features": model.feature_names, "spreads": model.spreads}
+    features = None if model.space.sparse else list(model.feature_names)  # The schema gives them too.
+    facts: dict[str, Any] = {"format_version": FORMAT_VERSION, "features": features, "spreads": model.spreads}
     facts["schema"] = schema_facts(model.schema)
     facts |= {name: getattr(model, name) for name in ("history", *_PLAIN_FIELDS)}
     facts |= {name: getattr(model.space, name) for name in _SPACE_ARRAYS}
     facts["baseline"] = model.baseline
     if model.names:
         facts["names"] = [model.names.get(cluster) for cluster in range(len(model.centers))]
+    if model.terms is not None:
+        facts["terms"] = model.terms
     text = json.dumps(facts, default=np.ndarray.tolist).encode()
-    arrays = [model.sizes, model.weights, model.inertias, model.centers.ravel()]
-    size, weight, inertia, center = map(from_numpy, arrays)
+    arrays = [model.sizes, model.weights, model.inertias, model.centers]
+    size, weight, inertia = map(from_numpy, arrays[:3])
     table = pa.Table.from_arrays(
         [
             from_numpy(np.arange(len(size), dtype=np.int32)),
             size,
             weight,
             inertia,
-            pa.FixedSizeListArray.from_arrays(center, len(model.feature_names)),
+            center_column(model.centers),
         ],
         names=["cluster", "size", "weight", "inertia", "center"],
         metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays)},
@@ -87,10 +92,11 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
             else f"{path} was fitted with the {settings['metric']} metric, so it takes no other."
         )
     arrays = [None if facts[name] is None else np.array(facts[name], float) for name in _SPACE_ARRAYS]
+    schema, sparse = schema_of(facts["schema"]), isinstance(centers, SparseRows)
     return Model(
-        schema_of(facts["schema"]),
-        Space(facts["features"], metric or settings["metric"], settings["missing"], *arrays),
-        centers=centers.reshape(len(sizes), -1),
+        schema,
+        Space(schema.names, metric or settings["metric"], settings["missing"], *arrays, sparse=sparse),
+        centers=centers,
         sizes=sizes,
         weights=weights,
         inertias=inertias,
@@ -98,6 +104,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         history=[Step(*step) for step in facts["history"]],
         names={cluster: name for cluster, name in enumerate(facts.get("names", ())) if name is not None},
         baseline=facts["baseline"],
+        terms=facts.get("terms"),
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
 
@@ -113,8 +120,8 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
             if facts is not None and facts["format_version"] <= FORMAT_VERSION:
                 table = file.read()
                 columns = [table[name].combine_chunks() for name in ("size", "weight", "inertia", "center")]
-                floats = [numbers(column, np.dtype(float)) for column in (*columns[:3], columns[3].flatten())]
-                arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:])]
+                floats = [numbers(column, np.dtype(float)) for column in columns[:3]]
+                arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:]), centers_in(columns[3])]
                 if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
                     facts = upgraded(facts) if facts["format_version"] == 1 else facts
                     _check_sense(facts, *arrays)
@@ -132,11 +139,11 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
 
 
 def _check_sense(
-    facts: dict[str, Any], sizes: np.ndarray, weights: np.ndarray, inertias: np.ndarray, centers: np.ndarray
+    facts: dict[str, Any], sizes: np.ndarray, weights: np.ndarray, inertias: np.ndarray, centers: Rows
 ) -> None:
     """A checksum shows only that the file is as it was written, and kernels trust the shapes."""
-    features, settings = facts["features"], facts["settings"]
-    k, d = len(sizes), len(features)
+    schema, settings, sparse = schema_of(facts["schema"]), facts["settings"], isinstance(centers, SparseRows)
+    k, d = len(sizes), len(schema.names)
     stand_ins = {
         "init": "auto" if settings["init"] in GIVEN_STARTS else settings["init"],
         "metric": "euclidean" if settings["metric"] == "callable" else settings["metric"],
@@ -147,13 +154,17 @@ def _check_sense(
         return values.shape == shape and bool(((least <= values) & (values <= most)).all())
 
     sensible = {
-        "features": isinstance(features, list) and d > 0 and all(isinstance(name, str) for name in features),
-        "schema": schema_of(facts["schema"]).names == features,
+        "features": d > 0 and (sparse or _are_texts(facts["features"])),
+        "schema": schema.is_plain if sparse else schema.names == facts["features"],
+        "terms": "terms" not in facts or (_are_texts(facts["terms"]) and len(facts["terms"]) == d),
         "settings": Settings(**settings | stand_ins).described().keys() == settings.keys()
         and stand_ins["init"] in CHOICES["init"],
-        "centres": k > 0 and len(centers) == k * d and (np.abs(centers) <= 2 * LARGEST_VALUE).all(),
+        "centres": k > 0
+        and centers.shape == (k, d)
+        and (np.abs(stored_values(centers)) <= 2 * LARGEST_VALUE).all()
+        and not (sparse and (settings["metric"] == "callable" or facts["fence"] or facts["medians"])),
         "totals": all((totals >= 0).all() for totals in (sizes, weights, inertias)),
-        "spreads": holds("spreads", (d,), 0),
+        "spreads": holds("spreads", (0 if sparse else d,), 0),
         "scales": (facts["means"] is None and facts["deviations"] is None)
         or (
             holds("means", (d,), -2 * LARGEST_VALUE, 2 * LARGEST_VALUE)
@@ -170,6 +181,10 @@ def _check_sense(
     }
     if nonsense := [name for name, is_sensible in sensible.items() if not is_sensible]:
         raise ValueError(f"it has impossible {' and '.join(nonsense)}")
+
+
+def _are_texts(values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
 
 
 def _digest(text: bytes, arrays: list[np.ndarray]) -> bytes:

@@ -1,7 +1,7 @@
 """The fitted result."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from daskkm.io.source import Source
 from daskkm.model.baseline import Baseline
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
+from daskkm.sparse_rows import Rows, SparseRows, as_dense
 
 
 class Step(NamedTuple):
@@ -29,11 +30,11 @@ class Model:
     schema: Schema
     space: Space
     named: bool  # whether the feature names came from the data
-    centers: np.ndarray  # (k, d), encoded but not scaled
+    centers: Rows  # (k, d), encoded but not scaled; sparse if the space is
     sizes: np.ndarray  # per cluster: rows
     weights: np.ndarray  # per cluster: the sum of its rows' weights
     inertias: np.ndarray  # per cluster
-    spreads: np.ndarray  # per feature: the standard deviation over all clusters, estimated from a sample
+    spreads: np.ndarray  # per feature, unless sparse: the standard deviation over all clusters, from a sample
     history: list[Step]
     converged: bool
     n_passes: int
@@ -44,10 +45,29 @@ class Model:
     settings: dict[str, Any]  # `Settings.described()`
     names: Mapping[int, str] = field(default_factory=dict)  # of the clusters that have one
     baseline: Baseline | None = None  # for drift, which does less without it
+    terms: list[str] | None = None  # what people know the columns of sparse rows by
 
     @property
-    def feature_names(self) -> list[str]:
+    def feature_names(self) -> Sequence[str]:
         return self.space.feature_names
+
+    @cached_property
+    def dense_centers(self) -> np.ndarray:
+        return as_dense(self.centers)
+
+    @property
+    def for_sparse_rows(self) -> "Model":
+        """The same model with sparse centres."""
+        return self if self.space.sparse else self._sparse_copy
+
+    @cached_property
+    def _sparse_copy(self) -> "Model":
+        space = replace(self.space, sparse=True)
+        return replace(self, space=space, centers=SparseRows.of(self.centers), spreads=np.empty(0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was worked out from the fields can be far larger than they are."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def inertia(self) -> float:
@@ -109,4 +129,4 @@ class Model:
                 f"X has {source.n_features} features, "
                 f"but KMeans is expecting {len(self.feature_names)} features as input."
             )
-        return source
+        return source.densified() if self.space.needs_dense_rows else source

@@ -6,6 +6,7 @@ from typing import Any
 
 from daskkm.io.columns.kinds import KINDS
 from daskkm.io.columns.schema import TIMES, Feature, Schema
+from daskkm.sparse_rows import MOST_COLUMNS
 
 _OPTIONAL = ("width", "time", "zone", "categories")
 _MOST_FEATURES = 2**26
@@ -37,7 +38,10 @@ def _feature(
     if not (
         isinstance(column, str)
         and kind in KINDS
-        and (width is None or (feature.is_measure and 0 < width <= _MOST_FEATURES))
+        and (
+            width is None
+            or (feature.is_measure and 0 < width <= (MOST_COLUMNS if feature.is_plain else _MOST_FEATURES))
+        )
         and (time is None or (feature.is_measure and time in TIMES))
         and (categories is not None) == (kind == "category")
         and all(isinstance(text, str | None) for text in (zone, *(categories or ())))

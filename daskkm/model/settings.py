@@ -91,6 +91,11 @@ class Settings:
         return not isinstance(self.init, str)
 
     @property
+    def needs_dense_rows(self) -> bool:
+        """These look at every column of a row, whether it is stored or not."""
+        return callable(self.metric) or self.outliers == "exclude" or self.missing == "impute"
+
+    @property
     def searches(self) -> bool:
         return not self.start_is_given and self.init == "auto"
 

@@ -1,5 +1,6 @@
 """The space that rows are clustered in: which rows count, and how distance is measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,10 @@ from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.statistics import column_ranges, inverse_lengths
 from daskkm.backends.interface import Backend
 from daskkm.backends.numpy import Metric, NumpyBackend
+from daskkm.backends.sparse.backend import SparseBackend
+from daskkm.backends.sparse.distance import sparse_inverse_lengths
 from daskkm.io.chunks import BadRow
+from daskkm.sparse_rows import Rows, SparseRows, as_dense, place_of, stored_values
 
 # Sums of weighted squares must stay within float64.
 LARGEST_VALUE = 1e120
@@ -30,7 +34,7 @@ class Admitted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    feature_names: list[str]
+    feature_names: Sequence[str]
     metric: str | Metric = "euclidean"
     missing: str = "error"
     means: np.ndarray | None = None  # with `deviations`, the z-scores or their robust kin
@@ -40,18 +44,25 @@ class Space:
     medians: np.ndarray | None = None  # what is imputed
     # During a fit, extreme weights are counted in this power of two.
     weight_exponent: int | None = field(default=None, kw_only=True)
+    sparse: bool = field(default=False, kw_only=True)  # whether rows and centres are `SparseRows`
 
     @cached_property
     def scales(self) -> np.ndarray:
-        """What a difference in each column is multiplied by."""
-        weights = np.ones(len(self.feature_names)) if self.feature_weights is None else self.feature_weights
+        """What a difference in each column is multiplied by. If all are 1, sparse rows have only one."""
+        n_ones = 1 if self.sparse else len(self.feature_names)
+        weights = np.ones(n_ones) if self.feature_weights is None else self.feature_weights
         return weights if self.deviations is None else weights / self.deviations
 
     @property
     def backend(self) -> Backend:
         if callable(self.metric):
             return NumpyBackend(self.scales, self.metric, self.coordinates)
-        return DenseBackend(self.scales)
+        return SparseBackend(self.scales) if self.sparse else DenseBackend(self.scales)
+
+    @property
+    def needs_dense_rows(self) -> bool:
+        """A user's metric, a fence and medians all look at every column, whether it is stored or not."""
+        return callable(self.metric) or self.fence is not None or self.medians is not None
 
     @property
     def cosine(self) -> bool:
@@ -66,7 +77,7 @@ class Space:
     def weight_unit(self) -> float:
         return 2.0 ** (self.weight_exponent or 0)
 
-    def admit(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Admitted:
+    def admit(self, rows: Rows, weights: np.ndarray | None = None) -> Admitted:
         """Check a block's values, and leave out or refuse the rows that have no place in the space."""
         if weights is not None and not 0 <= weights.min() <= weights.max() <= LARGEST_WEIGHT:
             row = int(np.argmin((weights >= 0) & (weights <= LARGEST_WEIGHT)))
@@ -75,14 +86,14 @@ class Space:
         if weights is not None and self.weight_exponent is not None:
             weights = np.ldexp(weights, -self.weight_exponent)
             weights[weights < 2.0**-WEIGHT_RANGE_BITS] = 0
-        ranges, factors, usable = column_ranges(rows), None, None
+        rows = SparseRows.of(rows) if self.sparse else as_dense(rows)
+        ranges, factors, usable = ranges_of(rows), None, None
         if self.missing == "impute" and self.medians is not None and np.isnan(ranges[0]).any():
             rows = _imputed(rows, self.medians, ranges)
         if not np.abs(ranges[:2]).max() <= LARGEST_VALUE:
             usable = self._finite_rows(rows)
         if self.cosine:
-            factors = np.empty(len(rows))
-            inverse_lengths(Points.of(rows), factors)
+            factors = inverse_lengths_of(rows)
             if (zero := np.isinf(factors)).any():
                 self._refuse_missing(int(zero.argmax()), "the vector is zero, so it has no direction")
                 usable = ~zero if usable is None else usable & ~zero
@@ -104,18 +115,28 @@ class Space:
             return rows
         return np.where(np.isfinite(rows), np.clip(rows, *self.fence), rows)
 
-    def coordinates(self, rows: np.ndarray) -> np.ndarray:
-        """Rows as float64 points of the space: z-scores, unit vectors, or as they are."""
+    def coordinates(self, rows: Rows) -> Rows:
+        """Rows as float64 points of the space: z-scores, unit vectors, or as they are.
+
+        Sparse rows are scaled but not shifted, which changes no distance.
+        """
+        if isinstance(rows, SparseRows):
+            rows = self.as_centers(rows)
+            return rows.with_values(rows.values * self.scales.take(rows.columns, mode="clip"))
         points = self.as_centers(rows) if self.means is None else (rows - self.means) / self.deviations
         return points if self.feature_weights is None else points * self.feature_weights
 
-    def as_centers(self, rows: np.ndarray) -> np.ndarray:
+    def as_centers(self, rows: Rows) -> Rows:
         """Centres stay in original units, but have unit length under cosine."""
+        if self.sparse or isinstance(rows, SparseRows):
+            rows = SparseRows.of(rows)
+            factors = np.nan_to_num(inverse_lengths_of(rows), posinf=0.0) if self.cosine else None
+            return rows.with_values(
+                rows.values if factors is None else rows.values * factors.repeat(rows.lengths)
+            )
         centers = np.array(rows, np.float64, order="C")
         if self.cosine:
-            factors = np.empty(len(centers))
-            inverse_lengths(Points.of(centers), factors)
-            centers *= np.nan_to_num(factors, posinf=0.0)[:, None]
+            centers *= np.nan_to_num(inverse_lengths_of(centers), posinf=0.0)[:, None]
         return centers
 
     def distances(self, points: Points, centers: np.ndarray) -> np.ndarray:
@@ -130,14 +151,17 @@ class Space:
             else np.sqrt(squares, out=squares)
         )
 
-    def _finite_rows(self, rows: np.ndarray) -> np.ndarray:
-        finite = np.isfinite(rows)
-        if rows.dtype == np.float64 and (huge := finite & (np.abs(rows) > LARGEST_VALUE)).any():
-            row, column = divmod(int(huge.argmax()), rows.shape[1])
+    def _finite_rows(self, rows: Rows) -> np.ndarray:
+        values = stored_values(rows)
+        finite = np.isfinite(values)
+        if values.dtype == np.float64 and (huge := finite & (np.abs(values) > LARGEST_VALUE)).any():
+            row, column = place_of(rows, at := int(huge.argmax()))
             advice = f"The limit is ±{LARGEST_VALUE:g}. Rescale the column, or make the value null."
-            raise BadRow(row, f"column {self.feature_names[column]!r} holds {rows[row, column]:g}", advice)
-        row, column = divmod(int(finite.argmin()), rows.shape[1])
+            raise BadRow(row, f"column {self.feature_names[column]!r} holds {values.flat[at]:g}", advice)
+        row, column = place_of(rows, int(finite.argmin()))
         self._refuse_missing(row, f"column {self.feature_names[column]!r} is null, NaN or infinite")
+        if isinstance(rows, SparseRows):
+            return ~rows.with_values(~finite.ravel()).any(axis=1)
         return np.asarray(finite.all(axis=1))
 
     def _refuse_missing(self, row: int, problem: str) -> None:
@@ -147,6 +171,22 @@ class Space:
             raise BadRow(
                 row, problem, f'The model has no medians, as its fit had no missing="impute". {_DROP}'
             )
+
+
+def ranges_of(rows: Rows) -> np.ndarray:
+    """Their `column_ranges`. Sparse rows have one for all that they store, and for zero."""
+    if not isinstance(rows, SparseRows):
+        return column_ranges(rows)
+    least, greatest, finest = column_ranges(stored_values(rows) if len(rows.values) else np.zeros((1, 1)))
+    return np.array([np.minimum(least, 0), np.maximum(greatest, 0), finest])
+
+
+def inverse_lengths_of(rows: Rows) -> np.ndarray:
+    if isinstance(rows, SparseRows):
+        return sparse_inverse_lengths(rows)
+    factors = np.empty(len(rows))
+    inverse_lengths(Points.of(rows), factors)
+    return factors
 
 
 def _imputed(rows: np.ndarray, medians: np.ndarray, ranges: np.ndarray) -> np.ndarray:

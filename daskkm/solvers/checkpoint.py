@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from daskkm.io.files.atomic import PathLike, check_writable, replacing
+from daskkm.sparse_rows import SparseRows
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_SAVES = 3.0
@@ -101,7 +102,7 @@ class Checkpoint:
             "identity": self.identity,
             "records": lengths,
         }
-        arrays = [value for values in self._records.values() for value in values]
+        arrays = [_as_stored(value) for values in self._records.values() for value in values]
         header["sha256"] = _digest(header, arrays)
         with replacing(self.path) as file:
             np.savez(file, *arrays, daskkm_checkpoint=np.array(json.dumps(header)))
@@ -118,7 +119,7 @@ class Checkpoint:
                     digest = header.pop("sha256", None)  # Release 0.1.0 wrote none.
                     if digest not in (None, _digest(header, arrays)):
                         raise ValueError
-                    values = iter([array if array.ndim else array.item() for array in arrays])
+                    values = map(_as_noted, arrays)
                     self.identity = dict(header["identity"])
                     self._records = {
                         scope: tuple(islice(values, n)) for scope, n in header["records"].items()
@@ -132,6 +133,14 @@ class Checkpoint:
                 "delete it, or choose another path."
             ) from None
         raise ValueError(f"{self.path} has format version {version}, which needs a newer daskkm.")
+
+
+def _as_stored(value: Any) -> Any:
+    return value.as_record() if isinstance(value, SparseRows) else value
+
+
+def _as_noted(array: np.ndarray) -> Any:
+    return SparseRows.from_record(array) if array.dtype.names else array if array.ndim else array.item()
 
 
 def _digest(header: dict[str, Any], values: list[Any]) -> str:

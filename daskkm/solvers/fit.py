@@ -22,10 +22,15 @@ from daskkm.solvers.events import Event, Observer
 from daskkm.solvers.learning import Encoded
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
+from daskkm.solvers.sparse_preparation import SparsePrepared
 from daskkm.solvers.starts import plain
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
 from daskkm.solvers.starts.search import search
+from daskkm.solvers.starts.sparse_search import SparseEffort, sparse_search
+from daskkm.sparse_rows import Rows
+
+_SPARSE_FEATURES = 64  # what a sparse row counts as in the size of a sample, before its length is known
 
 
 class Fitted(NamedTuple):
@@ -74,7 +79,8 @@ class Fitter(NamedTuple):
             checkpoint.identity.setdefault("feature_weights", None)
             checkpoint.identity.setdefault("categories", [])
         checkpoint.require_same(
-            **settings.described() | {"features": source.feature_names},
+            **settings.described()
+            | {"features": names if isinstance(names := source.feature_names, list) else repr(names)},
             random_state=seed,
             categories=source.schema.unlearned,
         )
@@ -89,14 +95,17 @@ class Fitter(NamedTuple):
             encoded = Encoded(source, settings, checkpoint if fingerprint else Checkpoint())
             source, settings = encoded.source, replace(settings, init=encoded.start(settings.init))
             _check_start(settings, encoded.space, checkpoint)
-            sample_rows = partial(sample_size, source.n_features)
+            sparse = encoded.space.sparse
+            sample_rows = partial(sample_size, _SPARSE_FEATURES if sparse else source.n_features)
             effort = Effort(settings.n_clusters, source.n_features, source.n_rows or 2**40, settings.tol)
             on_driver = Samples(
                 4 * sample_rows(2**40) + profile_size(settings, source.n_features),
                 effort.most_staged * settings.searches,
             )
+            if sparse and settings.searches:
+                on_driver = Samples(SparseEffort.foreseen(source, settings).most_rows)
             with encoded.rows(on_driver) as rows:
-                prepared = Prepared(
+                prepared = (SparsePrepared if sparse else Prepared)(
                     rows, encoded, settings, seed, sample_rows, checkpoint, fingerprint is None
                 )
                 yield cls(source, prepared, settings, seed, checkpoint, observer, encoded.n_imputed)
@@ -127,7 +136,8 @@ class Fitter(NamedTuple):
         self.observer.phase("Iterating")
         options: dict[str, Any] = {
             "largest_first": not settings.start_is_given,
-            "spare_last_move": settings.searches and self.effort(len(start)).spares_last_move,
+            "spare_last_move": settings.searches
+            and (rows.space.sparse or self.effort(len(start)).spares_last_move),
             "on_iteration": report,
         }
         with self.checkpoint.stage("all rows"):
@@ -158,21 +168,28 @@ class Fitter(NamedTuple):
             settings=self.settings.described() | {"n_clusters": len(order)},
         )
         if earlier := self.settings.refreshes:
-            model = replace(model, schema=earlier.schema, named=earlier.named, names=earlier.names)
+            model = replace(
+                model, schema=earlier.schema, named=earlier.named, names=earlier.names, terms=earlier.terms
+            )
         if warning := warning_for(model, rows) or (earlier and warning_of_moves(earlier, model)):
             self.observer.warn(warning)
         return model
 
-    def _start(self, restart: int) -> np.ndarray:
+    def _start(self, restart: int) -> Rows:
         init, k, rows = self.settings.init, self.settings.n_clusters, self.prepared.rows
         generator = np.random.default_rng([self.seed, restart])
         if callable(init):
             random_state = np.random.RandomState(generator.integers(2**32))
-            return plain.given(init(self.prepared.sample.rows.copy(), k, random_state), k, rows.space)
+            sample = self.prepared.sample.rows.copy()
+            return plain.given(
+                init(sample.to_scipy() if rows.space.sparse else sample, k, random_state), k, rows.space
+            )
         if self.settings.start_is_given:
             return plain.given(init, k, rows.space)
         if init == "diagonal":
-            return plain.diagonal(rows.statistics, k, rows.space)
+            return plain.diagonal(self.prepared.ranges, k, rows.space)
+        if self.settings.searches and rows.space.sparse:
+            return sparse_search(rows, SparseEffort.of(rows, k, self.settings.tol), generator)
         if self.settings.searches and has_optimum(rows.space):
             return find_optimum(self.prepared, k, self.checkpoint).centers(k)
         if self.settings.searches:

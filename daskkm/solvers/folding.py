@@ -16,7 +16,9 @@ from daskkm.engine.statistics import Statistics
 from daskkm.io.chunks import BadRow
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
+from daskkm.model.space import inverse_lengths_of
 from daskkm.solvers.quantiles import count_gappy
+from daskkm.sparse_rows import Rows, as_dense, blend, stored_values
 
 _SMALL_BATCH_VALUES = 2**17
 _ONE_BLOCK = MemoryPlan(threads=1, block_rows=_SMALL_BATCH_VALUES)
@@ -31,18 +33,23 @@ class _Assigned(NamedTuple):
 
 def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Model:
     """The model after one more batch. Its space stays as it is, and its totals count all rows so far."""
-    sums, n_missing, n_outliers, n_imputed = _at_once(model, source) or _in_shards(
-        model, source, memory_limit
+    reader = model.for_sparse_rows if source.sparse else model
+    sums, n_missing, n_outliers, n_imputed = _at_once(reader, source) or _in_shards(
+        reader, source, memory_limit
     )
+    sums = sums if model.space.sparse else sums._replace(means=as_dense(sums.means))
     space, weights = model.space, model.weights + sums.weights
     if space.cosine:
         centers, pulls = _moved_on_sphere(model, sums)
     else:
         shares = sums.weights / np.maximum(weights, 5e-324)
-        centers, pulls = model.centers + shares[:, None] * (sums.means - model.centers), weights
+        ones = np.ones(len(shares))
+        centers, pulls = (
+            blend(ones, model.centers, shares, blend(ones, sums.means, -ones, model.centers)),
+            weights,
+        )
     # Both the old rows and the new were measured from the old centre. The move saves its square on each.
-    moves = (centers - model.centers) * space.scales
-    savings = 0 if callable(space.metric) else pulls * np.einsum("ij,ij->i", moves, moves)
+    savings = 0 if callable(space.metric) else pulls * space.backend.squared_moves(model.centers, centers)
     return replace(
         model,
         centers=centers,
@@ -56,13 +63,14 @@ def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> M
     )
 
 
-def _moved_on_sphere(model: Model, sums: ClusterSums) -> tuple[np.ndarray, np.ndarray]:
+def _moved_on_sphere(model: Model, sums: ClusterSums) -> tuple[Rows, np.ndarray]:
     """The direction of the sum of each cluster's unit vectors, and its length."""
     earlier_lengths = np.maximum(model.weights - model.inertias, 0)  # Σw cos = Σw − Σw (1 − cos)
-    totals = earlier_lengths[:, None] * model.centers + sums.weights[:, None] * sums.means
-    lengths = np.linalg.norm(totals, axis=1)
-    moved = (sums.weights > 0) & (lengths > 0)
-    return np.where(moved[:, None], model.space.as_centers(totals), model.centers), lengths
+    totals = blend(earlier_lengths, model.centers, sums.weights, sums.means)
+    lengths, centers = 1 / inverse_lengths_of(totals), model.space.as_centers(totals)
+    unmoved = np.flatnonzero((sums.weights == 0) | (lengths == 0))
+    centers[unmoved] = model.centers[unmoved]
+    return centers, lengths
 
 
 def _in_shards(model: Model, source: Source, memory_limit: MemoryLimit) -> _Assigned:
@@ -79,7 +87,11 @@ def _in_shards(model: Model, source: Source, memory_limit: MemoryLimit) -> _Assi
 def _at_once(model: Model, source: Source) -> _Assigned | None:
     """The same bits for one small block with no rows to leave out. Tasks would cost more than its work."""
     space, centers = model.space, model.centers
-    if not (source.in_memory and source.n_rows and source.n_rows * source.n_features <= _SMALL_BATCH_VALUES):
+    if not (
+        source.in_memory
+        and source.n_rows
+        and source.n_rows * source.row_bytes <= _SMALL_BATCH_VALUES * source.dtype.itemsize
+    ):
         return None
     chunk, *other_chunks = source.chunks().chunks
     block, *other_blocks = chunk.blocks(0, chunk.n_rows, _ONE_BLOCK.block_rows)
@@ -87,13 +99,13 @@ def _at_once(model: Model, source: Source) -> _Assigned | None:
         points, usable, ranges = space.admit(block.rows, block.weights)
     except BadRow:  # The shards tell where it is.
         return None
-    is_plain = usable is None and (space.missing != "impute" or np.isfinite(block.rows).all())
+    is_plain = usable is None and (space.missing != "impute" or np.isfinite(stored_values(block.rows)).all())
     if other_chunks or other_blocks or not is_plain:
         return None
     if space.fence is not None and space.outside(points.rows).any():
         return None
     backend, batch = space.backend, Batch(points, ranges=ranges)
     grid = Statistics.of(batch, with_checksum=False).grid(space.cosine)
-    assignment = Assignment(backend.pack(centers), padded(centers), grid)
+    assignment = Assignment(backend.pack(centers), centers if space.sparse else padded(centers), grid)
     totals = backend.totals(assignment, CachedShard(space, _ONE_BLOCK, held=[batch]))
     return _Assigned(backend.cluster_sums(totals, centers, assignment))

@@ -34,9 +34,11 @@ class _Categories(NamedTuple):
 def open_features(X: Any, settings: Settings, weight: Any = None, flat: bool = False) -> Source:
     """The source of a fit. What the settings and the columns' types rule out is refused before any work."""
     if settings.refreshes:
-        return settings.refreshes.match(X, weight=weight)
+        source = settings.refreshes.match(X, weight=weight)
+        return source.densified() if settings.needs_dense_rows else source
     wanted = [Feature(column, kind) for column, kind in settings.feature_kinds] or None
     source = open_source(X, weight=weight, features=wanted, flat=flat)
+    source = source.densified() if settings.needs_dense_rows else source
     schema = source.schema
     if wanted and not source.named:
         raise ValueError(
@@ -47,10 +49,10 @@ def open_features(X: Any, settings: Settings, weight: Any = None, flat: bool = F
             "columns (--columns) and features (--feature) both pick the columns, and features lacks "
             f"{listing(omitted)}. Name every column in features, and leave columns out."
         )
-    if unknown := [name for name in settings.feature_weights or {} if name not in schema.columns]:
+    columns = schema.columns if source.named else schema.names
+    if unknown := [name for name in settings.feature_weights or {} if name not in columns]:
         raise ValueError(
-            f"feature_weights names {unknown[0]!r}, which is not a feature. "
-            f"Those are {listing(schema.columns)}."
+            f"feature_weights names {unknown[0]!r}, which is not a feature. Those are {listing(columns)}."
         )
     if settings.metric == "cosine" and (encoded := [f for f in schema.features if not f.is_plain]):
         raise ValueError(
@@ -71,11 +73,16 @@ class Encoded:
             learned = json.loads(checkpoint.once("categories", _Categories, self._categories).as_json)
             self.source = source.select(Request(features=source.schema.with_categories(learned).features))
         schema, weights = self.source.schema, None
-        if given := settings.feature_weights:
+        if (given := settings.feature_weights) and source.named:
             weights = schema.spread([float(given.get(feature.column, 1)) for feature in schema.features])
+        elif given:
+            weights = np.array([float(given.get(name, 1)) for name in schema.names])
         self.space = Space(schema.names, settings.metric, settings.missing, feature_weights=weights)
         if settings.refreshes:  # The fence is drawn anew, as it tells which of these rows are wild.
             self.space = replace(settings.refreshes.space, missing=settings.missing, fence=None)
+        self.space = replace(
+            self.space, sparse=source.sparse or (self.space.sparse and not settings.needs_dense_rows)
+        )
         self._numbers = schema.gappy
 
     def start(self, init: Any) -> Any:

@@ -9,6 +9,7 @@ from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.interface import Packed
 from daskkm.engine.rows import ShardedRows
 from daskkm.solvers.checkpoint import Checkpoint
+from daskkm.sparse_rows import Rows, SparseRows
 
 # Inertia is a difference of sums about the anchors. Past this ratio it has lost too many digits.
 _MOST_CANCELLATION = 2.0**16
@@ -87,15 +88,18 @@ def _relocate_empty(rows: ShardedRows, centers: np.ndarray, before: Solution) ->
     worst, squares = rows.worst_fitted(others, 2 * len(empty) + 256)
     misfits = worst.points.rows[squares > (0 if rows.space.metric == "euclidean" else ROUNDING_SQUARED)]
     candidates = distinct(rows.space.as_centers(misfits))[: len(empty)]
-    centers[empty] = others[0]  # for want of distinct rows
+    centers[empty] = others[[0] * len(empty)]  # for want of distinct rows
     centers[empty[: len(candidates)]] = candidates
     return len(candidates) > 0
 
 
-def distinct(rows: np.ndarray) -> np.ndarray:
+def distinct(rows: Rows) -> Rows:
     """Without repeats, in the order of first appearance."""
     firsts: dict[bytes, int] = {}
-    for i, row in enumerate(rows + 0.0):  # which turns −0 into 0
+    is_sparse = isinstance(rows, SparseRows)
+    for i, row in enumerate(
+        (rows[i : i + 1] for i in range(len(rows))) if is_sparse else rows + 0.0
+    ):  # −0 is 0
         firsts.setdefault(row.tobytes(), i)
     return rows[list(firsts.values())]
 

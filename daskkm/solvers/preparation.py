@@ -15,7 +15,7 @@ from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, Sampler, uniform_sample
 from daskkm.engine.statistics import Statistics
 from daskkm.model.baseline import MOST_COLUMNS, Baseline, quantiles_of
 from daskkm.model.settings import Settings
-from daskkm.model.space import WEIGHT_RANGE_BITS
+from daskkm.model.space import WEIGHT_RANGE_BITS, Space
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.fence import fence_around, is_rounding_noise
 from daskkm.solvers.learning import Encoded
@@ -29,7 +29,7 @@ _PLAIN_WEIGHT_BITS = 64
 _NARROWEST_RANGE = 1e-140  # Below it, squared distances underflow.
 
 
-class _Outline(NamedTuple):
+class Outline(NamedTuple):
     """What a few typical rows tell of each column."""
 
     fence: np.ndarray  # empty unless outliers are excluded
@@ -79,7 +79,7 @@ class Prepared:
             statistics = checkpoint.once("survey", Statistics, partial(self._look, False))
         _check_enough(statistics, settings.n_clusters, n_offered)
         self.rows = rows.within(rows.space, statistics)
-        outline = checkpoint.once("outline", _Outline, self._outline)
+        outline = checkpoint.once("outline", Outline, self._outline)
         fence, medians, self.spreads = outline[:3]
         checkpoint.save()  # The outline came at once, but it would take a pass to get again.
         if self._fenced:
@@ -87,16 +87,9 @@ class Prepared:
             self.rows = rows.within(self.rows.space, checkpoint.once("inside", Statistics, self._look_inside))
             _check_enough(self.rows.statistics, settings.n_clusters, n_offered)
         if settings.scale and not settings.refreshes:
-            means, self.spreads = checkpoint.once(
-                "moments", _Moments, partial(self._moments, encoded, medians)
+            self.rows = rows.within(
+                self._scaled(encoded, settings, medians, checkpoint), self.rows.statistics
             )
-            quartiles = None
-            if settings.scale == "robust" and measures.any():
-                quartiles = checkpoint.once(
-                    "quartiles", Quartiles, partial(learn_quartiles, self.rows, measures)
-                )
-            space = scaled(self.rows.space, self.rows.statistics, measures, means, self.spreads, quartiles)
-            self.rows = rows.within(space, self.rows.statistics)
         _check_resolved(self.rows)
         self.baseline = _baseline(outline, self.rows, encoded.source.schema.gappy)
         self.n_missing, self.n_outliers = (
@@ -121,6 +114,20 @@ class Prepared:
         return (
             _even_sampler(self._seed + 1, size, len(sample.rows)).thin(Batch(sample), self.rows.space).points
         )
+
+    @property
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's least and greatest value."""
+        return self.rows.statistics.least, self.rows.statistics.greatest
+
+    def _scaled(
+        self, encoded: Encoded, settings: Settings, medians: np.ndarray, checkpoint: Checkpoint
+    ) -> Space:
+        rows, measures, quartiles = self.rows, self._measures, None
+        means, self.spreads = checkpoint.once("moments", _Moments, partial(self._moments, encoded, medians))
+        if settings.scale == "robust" and measures.any():
+            quartiles = checkpoint.once("quartiles", Quartiles, partial(learn_quartiles, rows, measures))
+        return scaled(rows.space, rows.statistics, measures, means, self.spreads, quartiles)
 
     def _guess_holds(self) -> bool:
         is_even = not self.rows.statistics.heaviest or self._guess.per_row == 1
@@ -150,7 +157,7 @@ class Prepared:
         )  # For a category, the sample's do.
         return _Moments(means, np.where(is_rounding_noise(statistics.least, statistics.greatest), 0, spreads))
 
-    def _outline(self) -> _Outline:
+    def _outline(self) -> Outline:
         rows, fence = self.rows, np.empty(0)
         n_counted = rows.executor.n_rows if self._most_rows_count() else rows.statistics.n_weighty
         values = (self._typical or rows.draw(_even_sampler(_PROFILE_SEED, self._n_typical, n_counted))).rows
@@ -160,14 +167,14 @@ class Prepared:
             inside = ~replace(rows.space, fence=fence).outside(values)
             values = (values[inside] if inside.any() else values)[:: 1 + len(values) // (4 * _PROFILE_ROWS)]
         ranked, points = np.sort(values, axis=0), rows.space.as_centers(values)
-        outline = _Outline(fence, ranked[len(values) // 2].astype(np.float64), points.std(axis=0))
+        outline = Outline(fence, ranked[len(values) // 2].astype(np.float64), points.std(axis=0))
         if values.shape[1] > MOST_COLUMNS:
             return outline
         quantiles = quantiles_of(np.sort(points, axis=0) if rows.space.cosine else ranked)
         return outline._replace(quantiles=quantiles, n_rows=len(values))
 
 
-def _baseline(outline: _Outline, rows: ShardedRows, columns: np.ndarray) -> Baseline | None:
+def _baseline(outline: Outline, rows: ShardedRows, columns: np.ndarray) -> Baseline | None:
     if not outline.n_rows:
         return None
     statistics = rows.statistics  # Its ranges are not those of unit vectors.

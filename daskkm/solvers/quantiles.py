@@ -68,11 +68,20 @@ def learn_medians(executor: Executor, n_rows: int, names: Sequence[str], wanted:
 def learn_quartiles(rows: ShardedRows, measures: np.ndarray) -> Quartiles:
     """Of the rows that are fitted, with their imputed values."""
     columns = np.flatnonzero(measures)
-    sampler = _sampler(_sample_size(len(columns)), rows.statistics.n_weighty)
+    sampler = quartile_sampler(len(columns), rows.statistics.n_weighty)
     batches = rows.collect("quartiles", partial(_draw, sampler, columns))
-    sample = Points.joined([batch.points for batch in batches])
-    each = [_quantiles(*_present(sample, i), np.array([0.25, 0.5, 0.75])) for i in range(len(columns))]
-    return Quartiles(*np.transpose(each))
+    return quartiles_of(Points.joined([batch.points for batch in batches]))
+
+
+def quartile_sampler(n_columns: int, n_rows: int) -> Sampler:
+    return _sampler(_sample_size(n_columns), n_rows)
+
+
+def quartiles_of(sample: Points) -> Quartiles:
+    shares = np.array([0.25, 0.5, 0.75])
+    return Quartiles(
+        *np.transpose([_quantiles(*_present(sample, i), shares) for i in range(sample.rows.shape[1])])
+    )
 
 
 def _sample_size(n_columns: int) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 from dask.callbacks import Callback
 
 from daskkm.solvers.events import Event, Observer
+from daskkm.sparse_rows import as_dense
 from daskkm.views.bars import Status, available_canvas, live
 from daskkm.views.text import printable
 
@@ -39,7 +40,7 @@ class Watcher(Observer):
             state = f"inertia {event.inertia:.6g}, shift {event.shift:.1e}{goal}"
             self._show(Status(f"Iteration {event.iteration}{restart}: {state}", self._nearness(event.shift)))
         if self._callback:
-            self._callback(event)
+            self._callback(event._replace(centers=as_dense(event.centers)))
 
     def warn(self, text: str) -> None:
         self._warn(text)

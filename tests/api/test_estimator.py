@@ -27,7 +27,7 @@ EXPECTED_FAILURES = {
         "as they do in scikit-learn's own KMeans."
     ),
     "check_sample_weight_equivalence_on_sparse_data": (
-        "Sparse input is refused, as the tags say, but scikit-learn 1.6 runs this check anyway."
+        "As for dense data, and as in scikit-learn's own KMeans."
     ),
 }
 

@@ -151,7 +151,7 @@ def test_a_bad_row_is_reported_by_position():
         ([["a", "b"]], "not strings"),
         (np.array([[{}]]), "argument must be a string or a real number"),
         ([[1, 2], [3]], "differ in length"),
-        (scipy.sparse.eye(2), "sparse"),
+        (scipy.sparse.eye(2) * 1j, "Complex"),
         (np.ones((0, 2)), r"0 sample\(s\)"),
         (FRAME[:0], r"0 sample\(s\)"),
         (np.ones((12, 0)), r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),

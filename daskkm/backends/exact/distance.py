@@ -15,6 +15,7 @@ from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
 from daskkm.simd.records import record
 from daskkm.simd.vectors import EXACT_LANES, multiply_add, splat, total, widened
+from daskkm.sparse_rows import Rows
 
 ABSENT = np.empty(0)
 ABSENT.flags.writeable = False
@@ -24,19 +25,13 @@ ABSENT.flags.writeable = False
 class Points(NamedTuple):
     """Rows as kernels take them. An empty `weights` or `factors` stands for all ones."""
 
-    rows: np.ndarray
+    rows: Rows
     weights: np.ndarray
     factors: np.ndarray
 
     @classmethod
-    def of(
-        cls, rows: np.ndarray, weights: np.ndarray | None = None, factors: np.ndarray | None = None
-    ) -> "Points":
-        # Numba compiles once for writable arrays and again for read-only ones, so all are made read-only.
-        views = [ABSENT if array is None else array.view() for array in (rows, weights, factors)]
-        for view in views:
-            view.flags.writeable = False
-        return cls(*views)
+    def of(cls, rows: Rows, weights: np.ndarray | None = None, factors: np.ndarray | None = None) -> "Points":
+        return cls(*map(read_only, (rows, weights, factors)))
 
     @classmethod
     def joined(cls, parts: Sequence["Points"]) -> "Points":
@@ -50,6 +45,15 @@ class Points(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
+
+
+def read_only(array: Any) -> Any:
+    """Numba compiles once for writable arrays and again for read-only ones, so all are made read-only."""
+    if not isinstance(array, np.ndarray):
+        return ABSENT if array is None else array
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

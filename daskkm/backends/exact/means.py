@@ -43,7 +43,7 @@ def total_cost(limbs: np.ndarray) -> float:
 
 
 @helper
-def _add(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
+def two_sum(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
     """Knuth's two-sum: what `high` cannot hold goes to `low`."""
     result = high + term
     taken = result - high
@@ -58,8 +58,8 @@ def _sum_limbs(limbs: np.ndarray, vector: int, grid: Grid) -> tuple[Any, Any]:
         unit = load(grid.rounders, at, EXACT_LANES) / (1.5 * 2.0**52)
         for other_half in 2**32 - 1, -(2**32):  # A float holds half of an int64 exactly.
             half = with_low_bits(load(patterns, SUMS + at, EXACT_LANES), zeros + other_half, zeros)
-            high, low = _add(high, low, from_integers(half) * unit)
-    return _add(high, splat(0.0, EXACT_LANES), low)
+            high, low = two_sum(high, low, from_integers(half) * unit)
+    return two_sum(high, splat(0.0, EXACT_LANES), low)
 
 
 @kernel

@@ -143,7 +143,7 @@ def vector_lengths(array: pa.Array) -> np.ndarray:
         return np.full(len(array), -1)
     if is_spark_vector(array.type):
         sizes = to_numpy(array.field("size"))
-        lengths = np.where(_is_sparse(array), sizes, vector_lengths(array.field("values")))
+        lengths = np.where(is_sparse(array), sizes, vector_lengths(array.field("values")))
     elif types.is_fixed_size_list(array.type):
         lengths = np.full(len(array), array.type.list_size)
     else:
@@ -151,16 +151,20 @@ def vector_lengths(array: pa.Array) -> np.ndarray:
     return np.where(is_valid(array), lengths, -1) if array.null_count else lengths
 
 
-def vectors(array: pa.Array, name: str, width: int, dtype: np.dtype) -> np.ndarray:
-    """A column of vectors as a matrix, with a row of NaN for a null or empty one: a view if it can be."""
-    array = plain(array)
+def present_vectors(array: pa.Array, name: str, width: int) -> np.ndarray:
+    """Which vectors are neither null nor empty. Those must have this width."""
     lengths = vector_lengths(array)
-    present = lengths > 0
-    if (ragged := present & (lengths != width)).any():
+    if (ragged := (lengths > 0) & (lengths != width)).any():
         row = int(ragged.argmax())
         problem = f"column {name!r} has {lengths[row]} values where earlier rows have {width}"
         raise BadRow(row, problem, "All vectors of a column must have one length.")
-    if not present.any():
+    return lengths > 0
+
+
+def vectors(array: pa.Array, name: str, width: int, dtype: np.dtype) -> np.ndarray:
+    """A column of vectors as a matrix, with a row of NaN for a null or empty one: a view if it can be."""
+    array = plain(array)
+    if not (present := present_vectors(array, name, width)).any():
         return np.full((len(array), width), np.nan, dtype)
     if is_spark_vector(array.type):
         return _spark_vectors(array, name, present, width, dtype)
@@ -175,29 +179,36 @@ def vectors(array: pa.Array, name: str, width: int, dtype: np.dtype) -> np.ndarr
 def _spark_vectors(
     array: pa.StructArray, name: str, present: np.ndarray, width: int, dtype: np.dtype
 ) -> np.ndarray:
-    _, _, index_lists, value_lists = array.flatten()
-    values = numbers(value_lists.flatten(), dtype)
-    sparse = _is_sparse(array) & is_valid(array)
-    if present.all() and not sparse.any():
-        return values.reshape(-1, width)
-
-    counts = vector_lengths(value_lists).clip(0)
-    indices = to_numpy(index_lists.flatten())
-    owners = np.repeat(np.arange(len(array)), vector_lengths(index_lists).clip(0))
-    broken = np.bincount(owners, minlength=len(array)) != counts * sparse
-    broken[owners[(indices < 0) | (indices >= width)]] = True
-    if broken.any():
-        raise BadRow(int(broken.argmax()), f"the indices of the sparse vector in {name!r} do not fit it")
-
+    if present.all() and not is_sparse(array).any():
+        return numbers(array.flatten()[3].flatten(), dtype).reshape(-1, width)
+    counts, places, values = spark_entries(array, name, width, dtype)
     matrix = np.zeros((len(array), width), dtype)
-    of_sparse_row = np.repeat(sparse, counts)
-    matrix[owners, indices] = values[of_sparse_row]
-    matrix[present & ~sparse] = values[~of_sparse_row].reshape(-1, width)
+    np.add.at(matrix.reshape(-1), np.repeat(np.arange(len(array)) * width, counts) + places, values)
     matrix[~present] = np.nan
     return matrix
 
 
-def _is_sparse(spark_vectors: pa.StructArray) -> np.ndarray:
+def spark_entries(
+    array: pa.StructArray, name: str, width: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How many values each vector stores, and all their places and values. A dense vector stores all."""
+    _, _, index_lists, value_lists = array.flatten()
+    values, counts = numbers(value_lists.flatten(), dtype), vector_lengths(value_lists).clip(0)
+    indices, n_indices = to_numpy(index_lists.flatten()), vector_lengths(index_lists).clip(0)
+    sparse = is_sparse(array) & is_valid(array)
+    broken = n_indices != counts * sparse
+    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
+        broken[np.repeat(np.arange(len(array)), n_indices)[(indices < 0) | (indices >= width)]] = True
+    if broken.any():
+        raise BadRow(int(broken.argmax()), f"the indices of the sparse vector in {name!r} do not fit it")
+    if len(indices) == len(values):
+        return counts, indices, values
+    places = np.arange(len(values)) - np.repeat(counts.cumsum() - counts, counts)
+    places[np.repeat(sparse, counts)] = indices
+    return counts, places, values
+
+
+def is_sparse(spark_vectors: pa.StructArray) -> np.ndarray:
     return to_numpy(spark_vectors.field("type")) == 0
 
 

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from daskkm.io.chunks import KEPT_BYTES, Block
-from daskkm.io.columns import arrow, categories, encoding, sizes, times
+from daskkm.io.columns import arrow, categories, encoding, sizes, sparse_vectors, times
 from daskkm.io.columns.kinds import COUNTED
 from daskkm.io.columns.schema import Feature, Schema, as_feature
 from daskkm.simd.transpose import interleave
+from daskkm.sparse_rows import Rows, sparse_row_bytes
 
 _FLOAT64 = np.dtype(np.float64)
 _BATCH_VALUES, _COLUMN_VALUES, _MAX_BATCH_VALUES = 2**19, 2**14, 2**22
@@ -27,6 +28,7 @@ class Layout:
     dtype: np.dtype
     weight: str | float | None  # a column, or one weight for all rows
     kept: pa.Schema | None
+    row_values: float | None = None  # for sparse rows, about how many values each stores
 
     @cached_property
     def widths(self) -> dict[str, int | None]:
@@ -36,6 +38,17 @@ class Layout:
     @cached_property
     def n_features(self) -> int:
         return sum(feature.size for feature in self.schema.features)
+
+    @property
+    def row_bytes(self) -> int:
+        is_dense = self.row_values is None
+        return self.n_features * self.dtype.itemsize if is_dense else sparse_row_bytes(self.row_values or 0)
+
+    @cached_property
+    def measured(self) -> set[str]:
+        """The feature columns whose rows all have one size."""
+        vary = [name for name, width in self.widths.items() if width and self.row_values is not None]
+        return self.widths.keys() - {*self.categorical, *vary}
 
     @cached_property
     def categorical(self) -> list[str]:
@@ -56,7 +69,8 @@ class Layout:
     def batch_rows(self) -> int:
         """How many rows to convert at once: few enough for the cache, but each column costs some Python."""
         n_values = min(max(_BATCH_VALUES, _COLUMN_VALUES * len(self.widths)), _MAX_BATCH_VALUES)
-        return max(1, min(n_values // self.n_features, KEPT_BYTES // max(self._fixed_kept_bytes, 1)))
+        n_rows = n_values * self.dtype.itemsize // self.row_bytes
+        return max(1, min(n_rows, KEPT_BYTES // max(self._fixed_kept_bytes, 1)))
 
     @cached_property
     def _fixed_kept_bytes(self) -> int:
@@ -105,7 +119,9 @@ class Layout:
             kept = pa.Table.from_arrays([categories.coded(columns[n]) for n in self._counted], self._counted)
         return Block(rows, weights, kept)
 
-    def _rows(self, columns: Mapping[str, pa.Array], out: np.ndarray | None) -> np.ndarray:
+    def _rows(self, columns: Mapping[str, pa.Array], out: np.ndarray | None) -> Rows:
+        if self.row_values is not None:
+            return sparse_vectors.sparse_rows(self.schema, columns)
         first, *others = self.schema.features
         if out is None and first.width and first.is_plain and not others:
             return arrow.vectors(columns[first.column], first.column, first.width, self.dtype)
@@ -139,11 +155,13 @@ def plan_layout(
     keep: Sequence[str],
     types_of: Callable[[str], Mapping[pa.DataType, str]],
     batches_of: Callable[[str], Iterable[pa.Array]],
+    dense: bool = False,
 ) -> Layout:
     """Check the columns' types and settle the shape of a block.
 
     `types_of(column)` gives each type that the column has, with a source that has it.
     `batches_of(column)` streams its values, and is read only as far as a vector's length needs.
+    Wide sparse vectors stay sparse unless `dense` is set, or some column needs an encoding.
     """
     wanted = list(map(as_feature, features))
     for uses in (Counter((feature.column, feature.kind) for feature in wanted), Counter(zip(keep))):
@@ -160,7 +178,10 @@ def plan_layout(
     if all(feature.is_plain for feature in numbers):
         dtype = arrow.float_type({kind for f in numbers if not f.fits_float32 for kind in types[f.column]})
     kept = pa.schema([(name, common_type(name, types_of(name))) for name in keep]) if keep else None
-    return Layout(schema, dtype, weight, kept)
+    row_values = (
+        None if dense or not schema.is_plain else sparse_vectors.row_values(schema, types, batches_of)
+    )
+    return Layout(schema, dtype if row_values is None else _FLOAT64, weight, kept, row_values)
 
 
 def common_type(name: str, types: Mapping[pa.DataType, str]) -> pa.DataType:

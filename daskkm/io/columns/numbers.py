@@ -58,9 +58,13 @@ def is_real(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" or np.can_cast(dtype, np.float32)
 
 
+def is_sparse(values: Any) -> bool:
+    return hasattr(type(values), "todense")
+
+
 def refuse_sparse(values: Any, name: str) -> None:
-    if hasattr(type(values), "todense"):
-        raise ValueError(f"{name} is sparse, and sparse input is not supported. Pass {name}.toarray().")
+    if is_sparse(values):
+        raise ValueError(f"{name} is sparse, which only a matrix of rows may be. Pass {name}.todense().")
 
 
 def check_numeric(dtype: np.dtype, name: str) -> None:

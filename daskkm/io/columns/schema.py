@@ -12,9 +12,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from daskkm.io.columns.kinds import DEFAULT, PERIODS
+from daskkm.io.columns.names import UNNAMED, ElementNames
 
 TIMES = ("timestamp", "date", "time", "duration")
 NULL, OTHER = "(null)", "(other)"
+
+_WIDEST_LISTED = 2**16  # The elements of a longer vector are named as they are asked for.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Feature:
 
     @property
     def input_names(self) -> list[str]:
-        return [self.column] if self.width is None else [f"{self.column}[{i}]" for i in range(self.width)]
+        return [self.column] if self.width is None else list(ElementNames([(self.column, self.width)]))
 
     @property
     def category_names(self) -> list[str]:
@@ -76,18 +79,24 @@ class Schema:
     features: tuple[Feature, ...]
 
     @cached_property
-    def names(self) -> list[str]:
+    def names(self) -> Sequence[str]:
         """One for each number in a row."""
-        return [name for feature in self.features for name in feature.names]
+        return self._unlisted or [name for feature in self.features for name in feature.names]
+
+    @cached_property
+    def _unlisted(self) -> ElementNames | None:
+        widths = [(feature.column, feature.width) for feature in self.features]
+        is_wide = any(width and (width > _WIDEST_LISTED or column == UNNAMED) for column, width in widths)
+        return ElementNames(widths) if is_wide and self.is_plain else None
 
     @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(feature.column for feature in self.features))
 
     @cached_property
-    def input_names(self) -> list[str]:
+    def input_names(self) -> Sequence[str]:
         """The columns, with a name for each element of a vector."""
-        return [
+        return self._unlisted or [
             name for feature in {f.column: f for f in self.features}.values() for name in feature.input_names
         ]
 
@@ -108,6 +117,8 @@ class Schema:
 
     def spread(self, values: Sequence[object]) -> np.ndarray:
         """From a value for each feature to one for each number in a row."""
+        if len(values) == 1:  # It may be a vector of millions.
+            return np.broadcast_to(np.array(values), self.features[0].size)
         return np.repeat(np.array(values), [feature.size for feature in self.features])
 
     @cached_property
@@ -146,6 +157,11 @@ class Schema:
 @lru_cache(4)  # For wide arrays, making one takes much of a small fit.
 def schema_of_numbers(names: tuple[str, ...]) -> Schema:
     return Schema(tuple(Feature(name, "number", settled=True) for name in names))
+
+
+def schema_of_positions(width: int) -> Schema:
+    """For a sparse matrix, whose columns are one vector."""
+    return Schema((Feature(UNNAMED, "number", settled=True, width=width),))
 
 
 def as_feature(wanted: str | Feature) -> Feature:

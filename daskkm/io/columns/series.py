@@ -81,6 +81,8 @@ def _convertible(name: str, column: Any) -> Any:
     """The same values in types that Arrow knows."""
     if hasattr(column, "categories") and column.categories.dtype == object and len(column):
         return column.remove_unused_categories()  # All of them would be copied for every slice.
+    if hasattr(column, "sp_values"):  # one of pandas' sparse columns
+        return _convertible(name, np.asarray(column))
     if not isinstance(column, np.ndarray):
         return column
     if not _holds_objects(column):

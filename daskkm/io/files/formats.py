@@ -20,7 +20,7 @@ def has_csv_suffix(path: str, named: bool = False) -> bool:
 
 
 def is_array_path(path: str) -> bool:
-    """A .npy file, or a Zarr store or something within one."""
+    """A .npy or .npz file, or a Zarr store or something within one."""
     return not has_parquet_suffix(path) and bool(
-        re.search(r"\.npy$|\.zarr(/|$)", without_query(path).lower())
+        re.search(r"\.np[yz]$|\.zarr(/|$)", without_query(path).lower())
     )

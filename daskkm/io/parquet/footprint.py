@@ -33,9 +33,9 @@ def reader_bytes(footers: Sequence[Footer], layout: Layout) -> int:
 def _file_bytes(footer: Footer, layout: Layout) -> int:
     reader = footer.reader
     names = {*layout.needed, *reader.filter.columns}
-    bulky = (names & reader.bulky) - (layout.widths.keys() - layout.categorical)
+    bulky = (names & reader.bulky) - layout.measured
     n_rows = min(layout.batch_rows, sum(group.n_rows for group in footer.groups))
-    row_bytes = layout.n_features * layout.dtype.itemsize + 8 * (len(names) - len(layout.widths))
+    row_bytes = layout.row_bytes + 8 * (len(names) - len(layout.widths))
     # A value is decoded, with its nesting levels, into buffers that grow by doubling; a filter copies it.
     copies = (6 if any(layout.widths.values()) else 2) + (not reader.filter.passes_all)
     batch = n_rows * row_bytes * copies + 3 * KEPT_BYTES * bool(bulky or layout.unsized_kept)

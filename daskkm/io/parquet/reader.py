@@ -35,27 +35,36 @@ class ParquetChunk(Chunk):
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
         # Decoding goes fastest in batches that fit the cache, and all later work in large blocks, so each
         # block is filled from several batches.
-        layout, rows, filled, kept_bytes = self.layout, np.empty(0), 0, 0
+        layout, rows, filled, kept_bytes, sparse_bytes = self.layout, None, 0, 0, 0
         parts: list[tuple[Block, range | np.ndarray]] = []
+        room = 0
         for (columns, positions), n_bytes in self._sized_batches(
             start, stop, min(block_rows, layout.batch_rows)
         ):
-            if filled + len(positions) > len(rows) or kept_bytes + n_bytes > KEPT_BYTES:
+            is_full = kept_bytes + n_bytes > KEPT_BYTES or sparse_bytes > block_rows * layout.row_bytes
+            if filled + len(positions) > room or is_full:
                 if parts:
-                    yield _joined(rows[:filled], parts)
+                    yield _joined(rows, parts)
                 room = len(positions) * max(1, KEPT_BYTES // n_bytes) if n_bytes else block_rows
-                rows = np.empty((min(block_rows, room, stop - start), layout.n_features), layout.dtype)
-                parts, filled, kept_bytes = [], 0, 0
+                room = min(block_rows, room, stop - start)
+                rows = (
+                    np.empty((room, layout.n_features), layout.dtype) if layout.row_values is None else None
+                )
+                parts, filled, kept_bytes, sparse_bytes = [], 0, 0, 0
             try:
-                parts.append((layout.block(columns, rows[filled : filled + len(positions)]), positions))
+                block = layout.block(
+                    columns, None if rows is None else rows[filled : filled + len(positions)]
+                )
             except BadRow as bad:
                 raise bad.explain(self, start) from None
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
                 raise ValueError(f"Cannot convert the rows of {self.reader.file.name}: {error}") from None
+            parts.append((block, positions))
             start, filled, kept_bytes = start + len(positions), filled + len(positions), kept_bytes + n_bytes
+            sparse_bytes += block.rows.nbytes if rows is None else 0
         if parts:
             self.check()  # The file may have been rewritten in place while it was open.
-            yield _joined(rows[:filled], parts)
+            yield _joined(rows, parts)
 
     def locate(self, row: int) -> str:
         if self.reader.filter.passes_all:
@@ -88,8 +97,9 @@ class ParquetChunk(Chunk):
             row += self.counts[skipped]
             skipped += 1
         layout = self.layout
-        measured = layout.widths.keys() - layout.categorical
-        for batch in self.reader.scan(self.groups[skipped:], names, n_rows, measured, layout.categorical):
+        for batch in self.reader.scan(
+            self.groups[skipped:], names, n_rows, layout.measured, layout.categorical
+        ):
             size = len(batch.positions)
             if row + size > start:
                 yield batch.slice(slice(max(start - row, 0), stop - row))
@@ -98,12 +108,13 @@ class ParquetChunk(Chunk):
                 return
 
 
-def _joined(rows: np.ndarray, parts: list[tuple[Block, Any]]) -> Block:
+def _joined(rows: np.ndarray | None, parts: list[tuple[Block, Any]]) -> Block:
+    """Dense parts lie in `rows` already."""
     blocks, positions = zip(*parts, strict=True)
-    _, weights, kept, _ = zip(*blocks, strict=True)
+    own, weights, kept, _ = zip(*blocks, strict=True)
     is_range = isinstance(positions[0], range)
     return Block(
-        rows,
+        np.concatenate(own) if rows is None else rows[: sum(map(len, own))],
         None if weights[0] is None else np.concatenate(weights),
         None if kept[0] is None else pa.concat_tables(kept),
         range(positions[0][0], positions[-1].stop) if is_range else np.concatenate(positions),

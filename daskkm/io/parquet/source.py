@@ -60,7 +60,7 @@ class ParquetSource(ColumnSource):
     @cached_property
     def layout(self) -> Layout:  # type: ignore[override]
         """Settled on first use, as a weight or a model may yet resolve an ambiguous selection."""
-        weight, features, keep = self.request
+        weight, features, keep, dense = self.request
         catalog, columns, all_numeric = self.data
         if features is not None:
             features = model_columns(features, catalog.names)
@@ -70,7 +70,7 @@ class ParquetSource(ColumnSource):
             require([weight] if isinstance(weight, str) else [], catalog.names, " to weigh by")
             types = catalog.candidates(weight)
             features = numeric_columns(types) if all_numeric else default_columns(types, catalog.unusable)
-        return plan_layout(features, weight, keep, catalog.types_of, catalog.batches_of)
+        return plan_layout(features, weight, keep, catalog.types_of, catalog.batches_of, dense)
 
     @property
     def all_columns(self) -> list[str]:
@@ -121,7 +121,7 @@ class ParquetSource(ColumnSource):
 
 
 def _file_chunks(footer: Footer, counts: Sequence[int], layout: Layout) -> Iterator[Chunk]:
-    groups, enough = footer.groups, _CHUNK_VALUES // layout.n_features
+    groups, enough = footer.groups, _CHUNK_VALUES * layout.dtype.itemsize // layout.row_bytes
     first = n_rows = 0
     for end, count in enumerate(counts, start=1):
         n_rows += count

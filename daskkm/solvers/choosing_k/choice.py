@@ -9,6 +9,7 @@ import numpy as np
 
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.search import Clustering
+from daskkm.backends.sparse.sums import rough_means
 from daskkm.engine.rows import ShardedRows, Tally
 from daskkm.engine.sampling import EVERY_ROW
 from daskkm.io.source import Source
@@ -17,6 +18,7 @@ from daskkm.model.settings import CRITERIA, Settings, check_count
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.choosing_k.doubts import doubts, has_structure
 from daskkm.solvers.choosing_k.scores import Score, scores_of
+from daskkm.solvers.choosing_k.sparse import has_sparse_structure, search_each
 from daskkm.solvers.events import Observer
 from daskkm.solvers.fit import Fitter
 from daskkm.solvers.lloyd import lloyd
@@ -75,7 +77,8 @@ def choose_k(
         scores[best] = score(
             [model.centers], [Tally(model.sizes, model.inertias / rows.space.cost_per_square)]
         )[0]
-        notes = doubts(ks, merits, has_structure(few, [rivals[best], rivals[-1]], rows.space, generator))
+        is_structured = has_sparse_structure if rows.space.sparse else has_structure
+        notes = doubts(ks, merits, is_structured(few, [rivals[best], rivals[-1]], rows.space, generator))
         name = criterion if isinstance(criterion, str) else getattr(criterion, "__name__", "custom")
         return Choice(scores, ks[best], name, model, notes)
 
@@ -100,6 +103,9 @@ def _checked(ks: Iterable[int], criterion: Criterion, settings: Settings) -> lis
 def _fit_each(fitter: Fitter, ks: list[int]) -> tuple[list[np.ndarray], Callable[[int], np.ndarray]]:
     """Centres for each k, and what makes a start for all rows out of one of them, given its index."""
     prepared, checkpoint = fitter.prepared, fitter.checkpoint
+    if prepared.rows.space.sparse:
+        found = search_each(fitter, ks)
+        return found, found.__getitem__
     if has_optimum(prepared.rows.space):
         optima = list(map(find_optimum(prepared, ks[-1], checkpoint).centers, ks))
         return optima, optima.__getitem__
@@ -151,7 +157,10 @@ def _search_each(fitter: Fitter, ks: list[int]) -> list[Clustering]:
 def _total_squares(rows: ShardedRows, sample: Points) -> float:
     """The rows' weighted sum of squares about their mean."""
     weights = sample.weights if sample.weights.size else None
-    guess = np.average(rows.space.as_centers(sample.rows), axis=0, weights=weights, keepdims=True)
+    if rows.space.sparse:
+        guess = rough_means(sample, np.zeros(len(sample.rows), int), 1)
+    else:
+        guess = np.average(rows.space.as_centers(sample.rows), axis=0, weights=weights, keepdims=True)
     whole = measured(rows, guess)
     return whole.inertia - float(
         whole.weights[0] * rows.space.backend.squared_moves(whole.centers, whole.means)[0]

@@ -7,12 +7,14 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
-from daskkm.engine.statistics import Statistics
+from daskkm.io.columns.numbers import is_sparse
+from daskkm.io.sparse import as_sparse_rows
 from daskkm.model.space import LARGEST_VALUE, Space
 from daskkm.solvers.lloyd import distinct
 from daskkm.solvers.preparation import Prepared
 from daskkm.solvers.starts.lloyd_sample import measured
 from daskkm.solvers.starts.sampling import gathered, importance_sampler
+from daskkm.sparse_rows import Rows, SparseRows, as_dense, stored_values
 
 
 def plain_sample_size(k: int, n_features: int) -> int:
@@ -50,18 +52,26 @@ def random_rows(sample: Points, k: int, space: Space, generator: np.random.Gener
     return space.as_centers(chosen[np.arange(k) % len(chosen)])
 
 
-def diagonal(statistics: Statistics, k: int, space: Space) -> np.ndarray:
-    shares = np.arange(1, k + 1)[:, None] / (k + 1)
-    return space.as_centers(statistics.least + shares * (statistics.greatest - statistics.least))
+def diagonal(ranges: tuple[np.ndarray, np.ndarray], k: int, space: Space) -> Rows:
+    (least, greatest), shares = ranges, np.arange(1, k + 1)[:, None] / (k + 1)
+    used = np.flatnonzero((least != 0) | (greatest != 0)) if space.sparse else np.arange(len(least))
+    centers = least[used] + shares * (greatest[used] - least[used])
+    return space.as_centers(SparseRows.of(centers).expanded(used, len(least)) if space.sparse else centers)
 
 
 def given(start: Any, k: int, space: Space) -> np.ndarray:
     """A start from the user, checked. A frame's columns are matched by name if it has the features' names."""
     names = space.feature_names
-    if set(names) <= set(map(str, getattr(start, "columns", []))):
-        start = start[names]
+    if is_sparse(start):
+        start = as_sparse_rows(start)
+    elif (
+        hasattr(start, "columns")
+        and not isinstance(start, SparseRows)
+        and set(names) <= set(map(str, start.columns))
+    ):
+        start = start[list(names)]
     try:
-        centers = np.array(start, np.float64)
+        centers = start if isinstance(start, SparseRows) else np.asarray(start, np.float64)
     except (TypeError, ValueError):
         raise ValueError(
             "init must be a name, a function, or an array of numbers with a row for each cluster."
@@ -71,10 +81,10 @@ def given(start: Any, k: int, space: Space) -> np.ndarray:
             f"The start (init) has shape {centers.shape}, but {k} clusters of {len(names)} features "
             f"need shape {(k, len(names))}."
         )
-    if not np.abs(centers).max() <= LARGEST_VALUE:
+    if not np.abs(stored_values(centers)).max(initial=0) <= LARGEST_VALUE:
         raise ValueError(
             f"The start (init) holds a value that is NaN, infinite or beyond ±{LARGEST_VALUE:g}."
         )
     if space.cosine and not centers.any(axis=1).all():
         raise ValueError("The start (init) holds a zero vector, which has no direction.")
-    return space.as_centers(centers)
+    return space.as_centers(centers if space.sparse else as_dense(centers))

@@ -42,9 +42,17 @@ def gathered(rows: ShardedRows, sampler: Sampler, k: int, most_on_driver: int) -
     if rows.sampled_by and sampler is not EVERY_ROW:  # The shards keep no sample of a sample.
         return ShardedRows.on_driver(rows.draw(sampler), rows.space, k)
     sample = rows if sampler is EVERY_ROW else rows.sample(sampler)
-    if sample.statistics.n_rows > min(most_on_driver, DRIVER_SAMPLE_VALUES // len(rows.space.scales)):
+    if sample.statistics.n_rows > min(most_on_driver, DRIVER_SAMPLE_VALUES // _row_values(sample)):
         return sample
     return ShardedRows.on_driver(sample.draw(EVERY_ROW), rows.space, k)
+
+
+def _row_values(rows: ShardedRows) -> int:
+    return (
+        1 + rows.statistics.n_values // rows.statistics.n_rows
+        if rows.space.sparse
+        else len(rows.space.scales)
+    )
 
 
 def unforeseen(sampled: Clustering, actual: Clustering, space: Space) -> float:

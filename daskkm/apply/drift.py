@@ -124,20 +124,22 @@ class _Tests:
         for feature, place in self.model.schema.placed():
             if feature.kind != "category":
                 continue
-            then, now = Shares(self.then.means[place], self.n_then), Shares(self.means_now[place], self.n_now)
-            differs, other = self.judge.share_differs(then, now), place.stop - 1
-            had_none = not self.model.centers[:, other].any()
-            if self.judge.share_rose(then, now, least=0)[-1] and (
-                had_none or (differs[-1] and self.is_plain)
-            ):
+            then, now = self.then.means[place], self.means_now[place]
+            if self._has_unseen(then, now[-1], had_none=not self.model.centers[:, place.stop - 1].any()):
                 counts = self.now.others[feature.column]
                 named = counts.values + Counter({None: counts.n_null}) if counts.is_exact else Counter()
                 values = tuple(value for value, _ in commonest(named))
-                share = 0.0 if had_none else self.then.means[other]
-                yield Finding("unseen", other, share, self.means_now[other], values=values)
+                yield Finding("unseen", place.stop - 1, then[-1], now[-1], values=values)
             elif self.is_plain:
-                for i in (place.start + np.flatnonzero(differs)).tolist():
-                    yield Finding("category", i, self.then.means[i], self.means_now[i])
+                differs = self.judge.share_differs(Shares(then, self.n_then), Shares(now, self.n_now))
+                for i in np.flatnonzero(differs[:-1]).tolist():
+                    yield Finding("category", place.start + i, then[i], now[i])
+
+    def _has_unseen(self, then: np.ndarray, now: float, had_none: bool) -> bool:
+        """By Good and Turing's rule, fresh rows bring new values as often as the fit saw a value just once."""
+        expected = then[-1] + np.count_nonzero(then[:-1] * self.n_then < 1.5) / self.n_then
+        rose = self.judge.share_rose(Shares(expected, self.n_then), Shares(now, self.n_now), least=0)
+        return bool(rose) and (had_none or self.is_plain)
 
     def means(self) -> Iterator[Finding]:
         numbers = np.flatnonzero(self.model.schema.gappy)

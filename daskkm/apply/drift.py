@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from daskkm.apply.column_tallies import commonest
-from daskkm.apply.drift_tally import FLOAT32_ROUNDING, DriftTally, drift_question, units_of
+from daskkm.apply.drift_tally import DriftTally, drift_question, rounding, units_of
 from daskkm.apply.significance import Judge, Shares
 from daskkm.apply.survey import survey
 from daskkm.engine.memory import MemoryLimit
@@ -136,7 +136,7 @@ class _Tests:
                     yield Finding("category", place.start + i, then[i], now[i])
 
     def _has_unseen(self, then: np.ndarray, now: float, had_none: bool) -> bool:
-        """By Good and Turing's rule, fresh rows bring new values as often as the fit saw a value just once."""
+        """By Good and Turing's rule, fresh rows bring new values as often as the fit saw one just once."""
         expected = then[-1] + np.count_nonzero(then[:-1] * self.n_then < 1.5) / self.n_then
         rose = self.judge.share_rose(Shares(expected, self.n_then), Shares(now, self.n_now), least=0)
         return bool(rose) and (had_none or self.is_plain)
@@ -154,7 +154,7 @@ class _Tests:
         if self.model.baseline is not None:  # An amount that is mostly 0 can halve, and move little.
             is_amount = self.model.baseline.quantiles[0] >= 0
             matters |= is_amount & (np.maximum(then, now) >= 2 * np.minimum(then, now))
-        matters &= np.abs(now - then) > FLOAT32_ROUNDING * np.abs(then)
+        matters &= np.abs(now - then) > rounding(self.model, then)
         for i in np.flatnonzero(differs & matters & self.is_plain).tolist():
             yield Finding("mean", int(numbers[i]), then[i], now[i])
 

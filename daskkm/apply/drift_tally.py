@@ -17,8 +17,7 @@ from daskkm.model.fitted import Model
 from daskkm.model.moments import Moments
 from daskkm.solvers.categories import COUNT_BYTES, Counts, counts_of
 
-FLOAT32_ROUNDING = 2.0**-22  # The same value may come in another float type.
-
+_FLOAT32_ROUNDING = 2.0**-22
 _MOST_UNSEEN = 2**10  # distinct values; more are not named
 
 
@@ -26,12 +25,17 @@ def drift_question(model: Model) -> Question:
     schema, (k, n_features) = model.schema, model.centers.shape
     moments, numbers = Moments.of(model), schema.gappy
     quantiles = np.empty((0, numbers.sum())) if model.baseline is None else model.baseline.quantiles
-    slack = FLOAT32_ROUNDING * np.abs(quantiles)
+    slack = rounding(model, quantiles)
     edges = np.vstack([quantiles - slack, np.nextafter(quantiles + slack, np.inf)]).T.copy()
     frame = np.array([moments.means, units_of(moments)])[:, numbers]
     names = [feature.column for feature in schema.features if feature.kind == "category"]
     n_bytes = SUM_BYTES * (2 * k + n_features * (4 + len(LEVELS))) + len(names) * _MOST_UNSEEN * COUNT_BYTES
     return Question(partial(DriftTally, k, schema, model.space.fence, frame, edges), n_bytes, names)
+
+
+def rounding(model: Model, values: np.ndarray) -> np.ndarray:
+    """By how much the same values may differ in another float type. A unit vector is rounded as a whole."""
+    return _FLOAT32_ROUNDING * (np.ones_like(values) if model.space.cosine else np.abs(values))
 
 
 def units_of(moments: Moments) -> np.ndarray:

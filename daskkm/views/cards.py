@@ -12,7 +12,7 @@ from daskkm.apply.exemplars import Exemplars
 from daskkm.io.columns import arrow
 from daskkm.io.columns.kinds import PERIODS
 from daskkm.views import html
-from daskkm.views.decoding import decoded, measure_texts
+from daskkm.views.decoding import decoded, leading, measure_texts
 from daskkm.views.overview import Overview
 from daskkm.views.palette import color_of
 from daskkm.views.sentences import sentence
@@ -26,9 +26,13 @@ _QUALIFIERS = {"number": ", mean", "log": ", typical"}
 Examples = dict[int, list[str]]
 
 
-class _Figure(NamedTuple):
+class _Line(NamedTuple):
     title: str
-    cells: list[str]  # for each cluster that is shown, and last for all
+    own: str
+    overall: str
+
+
+_Figure = list[list[_Line]]  # for each cluster that is shown
 
 
 def example_texts(overview: Overview, found: Exemplars | None) -> Examples:
@@ -63,8 +67,9 @@ def cards(overview: Overview, shown: np.ndarray, examples: Examples) -> Iterator
     figures = [*_feature_figures(overview, rows), *_column_figures(overview, rows)]
     for place, cluster in enumerate(shown.tolist()):
         lines = "".join(
-            f"<tr><th>{escape(title)}</th><td>{escape(cells[place])}</td><td>{escape(cells[-1])}</td></tr>"
-            for title, cells in figures
+            "<tr><th>{}</th><td>{}</td><td>{}</td></tr>".format(*map(escape, line))
+            for figure in figures
+            for line in figure[place]
         )
         quotes = "".join(f"<li>{escape(text)}</li>" for text in examples.get(cluster, []))
         size = f"{counted(overview.sizes[cluster], 'row')} · {percent(overview.shares[cluster])}"
@@ -80,7 +85,7 @@ def cards(overview: Overview, shown: np.ndarray, examples: Examples) -> Iterator
         yield f'<section class="half card" style="{style}">{"".join(parts)}</section>'
 
 
-def _feature_figures(overview: Overview, rows: np.ndarray) -> list[_Figure]:
+def _feature_figures(overview: Overview, rows: np.ndarray) -> Iterator[_Figure]:
     """Those in which the clusters differ most. A feature that is among the columns is shown as one."""
     insights, schema = overview.insights, overview.model.schema
     described = {column.feature.column for column in overview.summary.columns}
@@ -92,27 +97,43 @@ def _feature_figures(overview: Overview, rows: np.ndarray) -> list[_Figure]:
         )
         if insights.legible[place.start] and (feature.column not in described or feature.kind in PERIODS)
     ]
-    chosen = np.sort(np.argsort([-contrast for contrast, _ in candidates], kind="stable")[:_MOST_FEATURES])
-    return [
-        _Figure(
-            label(title, 60) + _QUALIFIERS.get(candidates[i][1].feature.kind, ""),
-            np.where(overview.has_center[rows], cells, UNDEFINED).tolist(),
-        )
-        for i in chosen
-        for title, cells in candidates[i][1].columns("\n")
-    ]
+    for i in np.sort(np.argsort([-contrast for contrast, _ in candidates], kind="stable")[:_MOST_FEATURES]):
+        part = candidates[i][1]
+        if part.feature.kind == "category":
+            yield _of_values(part.title, [list(shares.items()) for shares in part.values()])
+            continue
+        for title, cells in part.columns():
+            known = np.where(overview.has_center[rows], cells, UNDEFINED).tolist()
+            yield _of_cells(label(title, 60) + _QUALIFIERS.get(part.feature.kind, ""), known)
 
 
 def _column_figures(overview: Overview, rows: np.ndarray) -> Iterator[_Figure]:
     for column in overview.summary.columns:
         name = label(column.feature.column, 60)
         if isinstance(column, Categories):
-            yield _Figure(name, [overview.commonest(column, row, "\n") or UNDEFINED for row in rows])
+            yield _of_values(name, [overview.value_shares(column, row) for row in rows])
             continue
-        yield _Figure(f"{name}, mean", measure_texts(column.feature, column.means[rows]))
-        yield _Figure(f"{name}, median", measure_texts(column.feature, column.quantiles[rows, 1]))
+        yield _of_cells(f"{name}, mean", measure_texts(column.feature, column.means[rows]))
+        yield _of_cells(f"{name}, median", measure_texts(column.feature, column.quantiles[rows, 1]))
         if column.has_total:
-            yield _Figure(f"{name}, share of total", list(map(percent, column.shares[rows])))
+            yield _of_cells(f"{name}, share of total", list(map(percent, column.shares[rows])))
         if column.nulls[-1]:
             shares = column.nulls / np.maximum(overview.sizes, 1)
-            yield _Figure(f"{name}, null", list(map(percent, shares[rows])))
+            yield _of_cells(f"{name}, missing", list(map(percent, shares[rows])))
+
+
+def _of_cells(title: str, cells: list[str]) -> _Figure:
+    """The last cell is that of all rows."""
+    return [[_Line(title, cell, cells[-1])] for cell in cells[:-1]]
+
+
+def _of_values(title: str, ranked: list[list[tuple[str, float]]]) -> _Figure:
+    """Each cluster's commonest values, with the shares that the same values have in all rows."""
+    overall, title = dict(ranked[-1]), label(title, 60)
+    return [
+        [
+            _Line(f"{title}: {label(value)}", percent(share), percent(overall.get(value, 0)))
+            for value, share in leading(own)
+        ]
+        for own in ranked[:-1]
+    ]

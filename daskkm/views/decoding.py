@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from daskkm.io.columns.arrow import from_numpy
 from daskkm.io.columns.kinds import PERIODS
-from daskkm.io.columns.schema import NULL, Feature, Schema
+from daskkm.io.columns.schema import Feature, Schema
 from daskkm.views.text import UNDEFINED, label, numbers
 
 _MOST_SHARES, _LEAST_SHARE = 3, 0.05  # of the categories that are named
@@ -45,19 +45,19 @@ class Decoded(NamedTuple):
             return [dict(_commonest(self.feature, shares)) for shares in self.encoded]
         return self._texts() if self.feature.time else self.array().to_pylist()
 
-    def columns(self, separator: str = ", ") -> Iterator[tuple[str, list[str]]]:
+    def columns(self) -> Iterator[tuple[str, list[str]]]:
         """Titles and printable cells. A vector gives a column for each element."""
         feature = self.feature
         if feature.is_measure and not feature.time:
             titles = feature.input_names if feature.width else [self.title]
             yield from zip(titles, map(numbers, feature.in_units(self.encoded).T.tolist()), strict=True)
         else:
-            yield self.title, self._texts(separator)
+            yield self.title, self._texts()
 
-    def _texts(self, separator: str = ", ") -> list[str]:
+    def _texts(self) -> list[str]:
         feature = self.feature
         if feature.kind == "category":
-            return [shares_text(_commonest(feature, shares), separator) for shares in self.encoded]
+            return [shares_text(_commonest(feature, shares)) for shares in self.encoded]
         if feature.kind in PERIODS:
             return [position(feature.kind, point) or f"any {feature.kind}" for point in self.encoded]
         return time_texts(feature, feature.in_units(self.encoded[:, 0]))
@@ -123,9 +123,11 @@ def _commonest(feature: Feature, shares: np.ndarray) -> Sequence[tuple[str, floa
     return [(names[i], float(shares[i])) for i in order if shares[i] > 0]
 
 
-def shares_text(ranked: Sequence[tuple[str | None, float]], separator: str = ", ") -> str:
-    """The first few of a category's values, each with its share."""
-    named = [entry for i, entry in enumerate(ranked[:_MOST_SHARES]) if not i or entry[1] >= _LEAST_SHARE]
-    return separator.join(
-        f"{NULL if name is None else label(name, 24)} ({share:.0%})" for name, share in named
-    )
+def leading(ranked: Sequence[tuple[str, float]]) -> list[tuple[str, float]]:
+    """Of a category's values and their shares, the commonest first, those that are worth naming."""
+    first = enumerate(ranked[:_MOST_SHARES])
+    return [(name, share) for i, (name, share) in first if not i or share >= _LEAST_SHARE]
+
+
+def shares_text(ranked: Sequence[tuple[str, float]]) -> str:
+    return ", ".join(f"{label(name, 24)} ({share:.0%})" for name, share in leading(ranked))

@@ -4,8 +4,8 @@ import numpy as np
 
 from daskkm.apply.column_tallies import Categories
 from daskkm.apply.summary import Summary
+from daskkm.io.columns.schema import NULL
 from daskkm.model.fitted import Model
-from daskkm.views.decoding import shares_text
 from daskkm.views.insights import Insights
 from daskkm.views.notes import left_out, notes_on, wild_clusters
 from daskkm.views.text import counted, label
@@ -45,9 +45,10 @@ class Overview:
     def n_rows(self) -> int:
         return int(self.sizes[-1]) + self.model.n_missing
 
-    def commonest(self, column: Categories, cluster: int, separator: str = ", ") -> str:
-        shares = [(value, count / self.sizes[cluster]) for value, count in column.counts[cluster]]
-        return shares_text(shares, separator)
+    def value_shares(self, column: Categories, cluster: int) -> list[tuple[str, float]]:
+        """The commonest first."""
+        size = self.sizes[cluster]
+        return [(NULL if value is None else value, count / size) for value, count in column.counts[cluster]]
 
 
 class FitOverview(Overview):

@@ -53,6 +53,7 @@ def write_report(model: Model, path: PathLike, rows: Description | None, title: 
     files = rows.preview.files if rows else []
     of_file = f" of {label(files[0].rpartition('/')[2], 60)}" if len(files) == 1 else ""
     title = escape(printable(title or f"{counted(len(model.centers), 'cluster')}{of_file}"))
+    facts = "".join(f"<dt>{term}</dt><dd>{escape(text)}</dd>" for term, text in _provenance(model, rows))
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings.items() if value is not None)
     page = f"""<!doctype html>
 <html lang="en">
@@ -62,7 +63,7 @@ def write_report(model: Model, path: PathLike, rows: Description | None, title: 
 <title>{title}</title>
 <style>{html.STYLE}{STYLE}</style>
 <main>
-<header><h1>{title}</h1><p>{escape(" ".join(_provenance(model, rows)))}</p></header>
+<header><h1>{title}</h1><dl>{facts}</dl></header>
 {"".join(_clusters(model, rows))}
 <h2>The fitted model</h2>
 {"".join(_fit(model, with_notes=rows is not None))}
@@ -74,19 +75,19 @@ def write_report(model: Model, path: PathLike, rows: Description | None, title: 
         file.write(page.encode())
 
 
-def _provenance(model: Model, rows: Description | None) -> Iterator[str]:
+def _provenance(model: Model, rows: Description | None) -> Iterator[tuple[str, str]]:
+    fitted = f"the {counted(model.n_rows, 'row')} that the model was fitted on"
     if rows is None:
-        yield f"This describes the {counted(model.n_rows, 'row')} that the model was fitted on."
+        yield "Data", fitted if model.n_rows else "none; the model was made from its centres"
     else:
         changed = f", last changed on {rows.modified}" if rows.modified else ""
-        yield f"This describes {origin(rows.preview.n_rows, rows.preview.files)}{changed}."
+        yield "Data", origin(rows.preview.n_rows, rows.preview.files) + changed
     if rows and rows.times and np.isfinite(period := rows.times.quantiles[-1, -2:]).all():
         first, last = time_texts(replace(rows.times.feature, time="date"), period)
-        yield f"By {label(rows.times.feature.column)}, nearly all rows are from {first} to {last}."
+        yield "Period", f"{first} to {last} for nearly all rows, by {label(rows.times.feature.column)}"
     if rows and rows.drift:
-        how = "has drifted from" if rows.drift.findings else "is like"
-        yield f"The data {how} the {counted(model.n_rows, 'row')} that the model was fitted on."
-    yield f"This report was written on {date.today()}."
+        yield "Drift", f"{'yes, it differs' if rows.drift.findings else 'none'} from {fitted}"
+    yield "Written", str(date.today())
 
 
 def _clusters(model: Model, rows: Description | None) -> Iterator[str]:
@@ -109,7 +110,9 @@ def _clusters(model: Model, rows: Description | None) -> Iterator[str]:
     if rows and rows.preview.exemplars:
         sheet = exemplar_sheet(model, rows.preview.exemplars, MOST_LISTED_CLUSTERS)
         facts = [*sheet.facts, f"among {origin(rows.preview.n_rows, rows.preview.files)}"]
-        yield _section(html.section(sheet._replace(facts=facts)))
+        is_one_file = len(rows.preview.files) == 1
+        columns = [column for column in sheet.columns if not (is_one_file and column.title == "source_file")]
+        yield _section(html.section(sheet._replace(facts=facts, columns=columns)))
 
 
 def _fit(model: Model, with_notes: bool) -> Iterator[str]:

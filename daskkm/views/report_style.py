@@ -10,7 +10,9 @@ main > * { grid-column: 1 / -1; }
 h1 { font-size: 2em; margin: 0 0 4px; }
 h2 { margin: 16px 0 0; break-after: avoid; }
 h3 { font-size: 1.15em; margin: 0; }
-header p, footer, .size { color: #56626f; margin: 0; }
+dt, footer, .size { color: #56626f; margin: 0; }
+dl { display: grid; grid-template-columns: auto minmax(0, 1fr); gap: 2px 16px; margin: 8px 0 0; }
+dd { margin: 0; }
 footer { font-size: 13px; }
 section { background: white; padding: 16px 20px; border-radius: 8px; box-shadow: 0 1px 2px #0002; }
 img { display: block; width: 100%; }
@@ -23,9 +25,8 @@ table { width: 100%; }
 .card :is(th, td) { padding: 3px 0 3px 10px; border-top: 1px solid #8883; text-align: right;
                     vertical-align: baseline; font-variant-numeric: tabular-nums; }
 .card thead :is(th, td) { border: 0; }
-.card thead td { width: 44%; }
+.card thead td { width: 52%; }
 .card tbody th { padding-left: 0; text-align: left; font-weight: 400; }
-.card td { white-space: pre-line; }
 .card td:last-child { color: #56626f; }
 @page { margin: 12mm; }
 @media print {

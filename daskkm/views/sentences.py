@@ -50,7 +50,8 @@ def _joined(phrases: Sequence[str]) -> str:
     if len(phrases) < 2:
         return "".join(phrases)
     if any(" and " in phrase for phrase in phrases):
-        return f"{'; '.join(phrases[:-1])}; and {phrases[-1]}"
+        comma = "; " if any(", " in phrase for phrase in phrases) else ", "
+        return f"{comma.join(phrases[:-1])}{comma}and {phrases[-1]}"
     return f"{', '.join(phrases[:-1])} and {phrases[-1]}"
 
 
@@ -68,12 +69,11 @@ def _of_column(overview: Overview, column: Numbers | Categories, cluster: int) -
     """With how telling it is. Numbers are judged by their quartiles, which wild values do not move."""
     name = column.feature.column
     if isinstance(column, Categories):
-        overall = {value: count / overview.sizes[-1] for value, count in column.counts[-1]}
-        shares = [(value, count / overview.sizes[cluster]) for value, count in column.counts[cluster]]
-        value, share = max(shares, key=lambda entry: entry[1] - overall.get(entry[0], 0), default=(None, 0))
+        overall, shares = dict(overview.value_shares(column, -1)), overview.value_shares(column, cluster)
+        value, share = max(shares, key=lambda entry: entry[1] - overall.get(entry[0], 0), default=("", 0))
         if (gain := share - overall.get(value, 0)) < _TELLING_SHARE:
             return None
-        return gain / _TELLING_SHARE, _of_value(name, NULL if value is None else value, share, share - gain)
+        return gain / _TELLING_SHARE, _of_value(name, value, share, share - gain)
     (_, median, _), (low, middle, high) = column.quantiles[[cluster, -1], :3].tolist()
     if not abs(median - middle) > _TELLING_SHIFT * (high - low):
         return None
@@ -87,7 +87,7 @@ def _degree(feature: Feature, score: float) -> str:
 
 
 def _of_value(column: str, value: str, share: float, overall: float) -> _Trait:
-    what = f"no {label(column)}" if value == NULL else f"{label(column)} “{label(value)}”"
+    what = f"a missing {label(column)}" if value == NULL else f"{label(column)} “{label(value)}”"
     return _Trait(f"{what} more often ({share:.0%} against {overall:.0%})")
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from daskkm.apply.column_tallies import Categories, Numbers
 from daskkm.io.columns.arrow import from_numpy
-from daskkm.views.decoding import Decoded, measure_texts
+from daskkm.views.decoding import Decoded, measure_texts, shares_text
 from daskkm.views.overview import Overview
 from daskkm.views.sheets import ALL, Column, Sheet, cluster_columns, counts, feature_columns, trait_columns
 from daskkm.views.tables import cluster_arrays, feature_arrays, renamed
@@ -92,7 +92,10 @@ def _column_arrays(overview: Overview, column: Numbers | Categories) -> tuple[pa
     """What goes under the column's own name, and what goes beside it."""
     nulls = {"nulls": from_numpy(column.nulls)}
     if isinstance(column, Categories):
-        texts = [overview.commonest(column, cluster) or None for cluster in range(len(column.counts))]
+        texts = [
+            shares_text(overview.value_shares(column, cluster)) or None
+            for cluster in range(len(column.counts))
+        ]
         listed = pa.array([ranked[:_MOST_LISTED] for ranked in column.counts], _LISTED)
         return pa.array(texts, pa.string()), {"counts": listed, **nulls}
     present = from_numpy(np.arange(len(column.means)), ~np.isnan(column.means))
@@ -107,7 +110,10 @@ def _column_arrays(overview: Overview, column: Numbers | Categories) -> tuple[pa
 def _column_texts(overview: Overview, column: Numbers | Categories, shown: np.ndarray) -> list[Column]:
     nulls = [Column("nulls", counts(column.nulls[shown]))] * bool(column.nulls[ALL])
     if isinstance(column, Categories):
-        return [Column("commonest values", [overview.commonest(column, i) for i in shown], True), *nulls]
+        return [
+            Column("commonest values", [shares_text(overview.value_shares(column, i)) for i in shown], True),
+            *nulls,
+        ]
     values = np.vstack([column.means, column.quantiles.T[: len(_QUARTILES)]])[:, shown]
     means, *quartiles = np.reshape(measure_texts(column.feature, values.ravel()), values.shape).tolist()
     return [

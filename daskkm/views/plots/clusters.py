@@ -15,6 +15,7 @@ from daskkm.io.columns.schema import Feature
 from daskkm.model.fitted import Model
 from daskkm.model.moments import cluster_means
 from daskkm.views.decoding import readable_names, time_texts
+from daskkm.views.insights import Insights
 from daskkm.views.palette import INK, color_of
 from daskkm.views.plots.style import dress
 from daskkm.views.text import counted, label, origin
@@ -36,20 +37,26 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
     title = f"{counted(k, 'cluster')}, {drawn}"
     names = [label(name, 48) for name in readable_names(model.schema)[:2]]
 
+    # A handful of wild rows would squeeze all others into a dot.
+    tame = np.delete(np.arange(k), Insights(model).wild)
+    if len(tame) < k:
+        title += f"\nLeft out: {counted(k - len(tame), 'cluster')} of a few wild rows"
+        rows, labels = rows[is_tame := np.isin(labels, tame)], labels[is_tame]
+
     if n_features == 1:
         _histogram(ax, model.space.as_centers(rows)[:, 0], labels, colors)
         heights = np.full(k, ax.get_ylim()[1]) if len(rows) else model.sizes
         centers = np.column_stack([model.centers[:, 0], heights])
-        ax.vlines(centers[:, 0], 0, heights, colors=list(colors), linewidth=1)
+        ax.vlines(centers[tame, 0], 0, heights[tame], colors=list(colors[tame]), linewidth=1)
         names.append("rows shown" if len(rows) else "fitted rows")
     else:
         points, centers = model.space.as_centers(rows), model.centers
         if n_features > 2:
-            points, centers, names = _projected(model, rows)
+            points, centers, names = _projected(model, rows, tame)
         size = int(np.clip(60_000 / max(len(rows), 1), 4, 24))
         x, y = points.T
         ax.scatter(x, y, size, colors[labels], alpha=0.5, linewidths=0, rasterized=True)
-    _mark_centers(ax, centers, colors)
+    _mark_centers(ax, tame, centers[tame], colors[tame])
     _name_clusters(ax, model, colors)
     dress(ax, title, *names)
     if n_features <= 2:
@@ -87,13 +94,11 @@ def _histogram(ax: Axes, values: np.ndarray, labels: np.ndarray, colors: np.ndar
     ax.bar(values.min() + filled * width, counts, width, color=colors[owners], alpha=0.75)
 
 
-def _projected(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _projected(model: Model, rows: np.ndarray, tame: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Onto the plane in which the centres differ most. The rows decide what two centres leave open."""
-    shares = (
-        model.weights / model.weights.sum()
-        if model.n_rows
-        else np.full(len(model.sizes), 1 / len(model.sizes))
-    )
+    shares = np.zeros(len(model.sizes))
+    shares[tame] = model.weights[tame] if model.n_rows else 1
+    shares /= shares.sum()
     # A centre of unit length would lie far outside its rows, most of whose length the plane does not show.
     centers = cluster_means(model) if model.space.cosine else model.space.coordinates(model.centers)
     points = model.space.coordinates(rows)
@@ -112,13 +117,13 @@ def _projected(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return points @ axes.T, centers @ axes.T, names
 
 
-def _mark_centers(ax: Axes, centers: np.ndarray, colors: np.ndarray) -> None:
+def _mark_centers(ax: Axes, clusters: np.ndarray, centers: np.ndarray, colors: np.ndarray) -> None:
     x, y = centers.T
     if len(centers) > _MOST_NUMBERED:
         ax.scatter(x, y, 16, colors, edgecolors=INK, linewidths=0.7, zorder=3, clip_on=False)
         return
     ax.scatter(x, y, 210, "white", edgecolors=list(colors), linewidths=2, zorder=3, clip_on=False)
-    for cluster, (across, up) in enumerate(centers):
+    for cluster, (across, up) in zip(clusters, centers, strict=True):
         ax.text(across, up, str(cluster), ha="center", va="center_baseline", size=8, weight="bold", color=INK)
 
 

@@ -16,6 +16,7 @@ from daskkm.io.columns import arrow, categories, encoding
 from daskkm.io.columns.schema import Feature
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
+from daskkm.model.moments import legible
 
 Columns = str | Sequence[str] | Mapping[str, str | None]
 
@@ -38,9 +39,9 @@ def summarize(
     also: Sequence[Question] = (),
 ) -> tuple[Summary, list[Any]]:
     """The summary, and the tallies of any further questions, from the same pass."""
-    (k, n_features), n_rows = model.centers.shape, source.n_rows or 2**62
+    k, n_rows, averaged = len(model.centers), source.n_rows or 2**62, _averaged(model)
     features = described_columns(model, source, columns)
-    totals = Question(partial(_ClusterTally, k, n_features), (k + 1) * (n_features + 2) * SUM_BYTES)
+    totals = Question(partial(_ClusterTally, k, averaged), (k + 1) * (len(averaged) + 2) * SUM_BYTES)
     questions = [totals, *(question_about(feature, k, n_rows) for feature in features), *also]
     clusters, *tallies = survey(model, source, questions, limit)
     tallies, further = tallies[: len(features)], tallies[len(features) :]
@@ -87,13 +88,20 @@ def _described(field: pa.Field, kind: str | None, is_learned: bool) -> Feature:
     return Feature(field.name, kind, time=time, zone=getattr(type_, "tz", None))
 
 
+def _averaged(model: Model) -> np.ndarray:
+    """The numbers in a row whose means are taken anew. An embedding's take much room, and tell little."""
+    chosen = legible(model)
+    return np.flatnonzero(chosen & (chosen.all() or not model.space.cosine))
+
+
 class _ClusterTally(Tally):
     """Outliers are summed as one more cluster, which is then ignored."""
 
-    def __init__(self, k: int, n_features: int) -> None:
+    def __init__(self, k: int, averaged: np.ndarray) -> None:
+        self._averaged = averaged
         self.n_rows, self.sizes = 0, np.zeros(k, np.int64)
         self._inside = np.zeros(k + 1, np.int64)
-        self._costs, self._sums = BinnedSums.zeros(k + 1, 1), BinnedSums.zeros(k + 1, n_features)
+        self._costs, self._sums = BinnedSums.zeros(k + 1, 1), BinnedSums.zeros(k + 1, len(averaged))
 
     def add(self, seen: Seen) -> None:
         k = len(self.sizes)
@@ -102,7 +110,7 @@ class _ClusterTally(Tally):
         self.sizes += np.bincount(seen.clusters, minlength=k)
         self._inside += np.bincount(groups, minlength=k + 1)
         self._costs.add(groups, seen.costs[:, None])
-        self._sums.add(groups, seen.values)
+        self._sums.add(groups, seen.values.take(self._averaged, axis=1))
 
     def absorb(self, other: Self) -> None:
         self.n_rows, self.sizes = self.n_rows + other.n_rows, self.sizes + other.sizes
@@ -111,13 +119,15 @@ class _ClusterTally(Tally):
 
     def result(self, model: Model) -> Model:
         """An empty cluster keeps its centre."""
-        sizes, means, costs = (
-            self._inside[:-1],
-            *(s.means(self._inside)[:-1] for s in (self._sums, self._costs)),
-        )
+        sizes, centers = self._inside[:-1], model.centers
+        means, costs = (sums.means(self._inside)[:-1] for sums in (self._sums, self._costs))
+        if len(self._averaged):
+            centers = centers.copy()
+            centers[np.ix_(sizes > 0, self._averaged)] = means[sizes > 0]
+            centers = model.space.as_centers(centers)
         return replace(
             model,
-            centers=model.space.as_centers(np.where(sizes[:, None] > 0, means, model.centers)),
+            centers=centers,
             sizes=sizes,
             weights=sizes.astype(float),
             inertias=np.nan_to_num(costs[:, 0]) * sizes,

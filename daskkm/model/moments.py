@@ -9,6 +9,7 @@ import numpy as np
 from daskkm.model.fitted import Model
 
 _ROUNDING = 2.0**-50
+_LONGEST_VECTOR, _MOST_SCALARS = 12, 64  # that are not taken for an embedding
 
 
 class Moments(NamedTuple):
@@ -33,6 +34,14 @@ class Moments(NamedTuple):
         # A sample can miss the far rows that the centres know of, and a category's rare values.
         spreads = np.where(model.schema.gappy, model.spreads, np.sqrt(shares * (1 - shares)))
         return cls(means, np.maximum(spreads, between), offsets, between)
+
+
+def legible(model: Model) -> np.ndarray:
+    """Which numbers in a row mean something to a reader. The dimensions of an embedding do not."""
+    features = model.schema.features
+    is_embedding = model.schema.is_plain and len(features) > _MOST_SCALARS
+    is_embedding &= model.space.cosine or not model.named
+    return model.schema.spread([not is_embedding and (f.width or 1) <= _LONGEST_VECTOR for f in features])
 
 
 def mean_costs(model: Model) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskkm.io.columns.schema import Feature
 from daskkm.model.fitted import Model
-from daskkm.model.moments import Moments, mean_costs
+from daskkm.model.moments import Moments, legible, mean_costs
 from daskkm.views.decoding import position, readable_names
 from daskkm.views.text import label
 
@@ -14,7 +14,6 @@ _MOST_TRAITS = 3
 _FAINTEST_TRAIT = 0.25  # standard deviations from the mean
 _EVEN_SPLIT = 0.5  # the deviation of a value that half the rows have
 _EVEN_CIRCLE = 1.0  # and that of all times alike
-_LONGEST_VECTOR, _MOST_SCALARS = 12, 64  # that are not taken for an embedding
 HANDFUL = 0.005  # of the rows: well within the 1% that the outlier fence can leave out
 _WILD, _MOST_WILD_ROWS = 6, 50  # standard deviations from the mean, and rows in such a cluster
 
@@ -39,11 +38,7 @@ class Insights:
 
     @cached_property
     def legible(self) -> np.ndarray:
-        """Which numbers in a row mean something to a reader. The dimensions of an embedding do not."""
-        model, features = self.model, self.model.schema.features
-        is_embedding = model.schema.is_plain and len(features) > _MOST_SCALARS
-        is_embedding &= model.space.cosine or not model.named
-        return model.schema.spread([not is_embedding and (f.width or 1) <= _LONGEST_VECTOR for f in features])
+        return legible(self.model)
 
     @cached_property
     def names(self) -> list[str]:

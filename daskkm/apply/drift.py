@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from daskkm.apply.column_tallies import commonest
-from daskkm.apply.drift_tally import DriftTally, drift_question, rounding, units_of
+from daskkm.apply.drift_tally import DriftTally, cost_unit, drift_question, rounding, units_of
 from daskkm.apply.significance import Judge, Shares
 from daskkm.apply.survey import survey
 from daskkm.engine.memory import MemoryLimit
@@ -47,6 +47,7 @@ class Comparison(NamedTuple):
     sizes: np.ndarray  # per cluster, inside the fence
     costs: np.ndarray  # per cluster, as `mean_costs`
     means: np.ndarray  # (2, d): then, and now with the outliers
+    deviations: np.ndarray  # then
     missing: Change
     outliers: Change
     unseen: Change
@@ -83,6 +84,7 @@ def compare(model: Model, now: DriftTally) -> Comparison:
         now.sizes,
         now.costs.means(now.sizes)[:, 0],
         np.array(means),
+        tests.then.deviations,
         tests.missing,
         tests.outliers,
         Change(*(max(0.0, float(share)) for share in unseen)),
@@ -179,14 +181,11 @@ class _Tests:
         differs = self.judge.share_differs(Shares(nearest, n_then), Shares(now, n_now), least=0)
         yield from (Finding("share", i, then[i], now[i]) for i in np.flatnonzero(differs).tolist())
 
-        was, (cost, square) = (
-            model.inertia / model.weights.sum(),
-            self.now.costs.pooled().means(np.array([n_now]))[0],
-        )
-        expected = (
-            was * (1 + 4 * len(then) / n_then) ** 2
-        )  # Centres lie nearer their own rows than to fresh ones.
-        deviation = np.sqrt(max(square - cost * cost, 0))
+        was, unit = model.inertia / model.weights.sum(), cost_unit(model)
+        cost, square = self.now.costs.pooled().means(np.array([n_now]))[0].tolist()
+        # Centres lie nearer their own rows than fresh ones.
+        expected = was * (1 + 4 * len(then) / n_then) ** 2
+        deviation = unit * np.sqrt(max(square - (cost / unit) * (cost / unit), 0))
         differs = self.judge.mean_differs(cost - expected, deviation, n_then, n_now)
         if self.is_plain and differs and cost > _LEAST_COST_RATIO * expected > 0:
             yield Finding("distance", -1, was, cost)

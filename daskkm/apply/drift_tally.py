@@ -30,12 +30,18 @@ def drift_question(model: Model) -> Question:
     frame = np.array([moments.means, units_of(moments)])[:, numbers]
     names = [feature.column for feature in schema.features if feature.kind == "category"]
     n_bytes = SUM_BYTES * (2 * k + n_features * (4 + len(LEVELS))) + len(names) * _MOST_UNSEEN * COUNT_BYTES
-    return Question(partial(DriftTally, k, schema, model.space.fence, frame, edges), n_bytes, names)
+    return Question(
+        partial(DriftTally, k, schema, model.space.fence, frame, edges, cost_unit(model)), n_bytes, names
+    )
 
 
 def rounding(model: Model, values: np.ndarray) -> np.ndarray:
     """By how much the same values may differ in another float type. A unit vector is rounded as a whole."""
     return _FLOAT32_ROUNDING * (np.ones_like(values) if model.space.cosine else np.abs(values))
+
+
+def cost_unit(model: Model) -> float:
+    return float(model.inertia / model.weights.sum()) or 1.0
 
 
 def units_of(moments: Moments) -> np.ndarray:
@@ -47,16 +53,23 @@ class DriftTally(Tally):
     """The fit knew nothing of its outliers, so unless it says otherwise, a figure is of the rows inside."""
 
     def __init__(
-        self, k: int, schema: Schema, fence: np.ndarray | None, frame: np.ndarray, edges: np.ndarray
+        self,
+        k: int,
+        schema: Schema,
+        fence: np.ndarray | None,
+        frame: np.ndarray,
+        edges: np.ndarray,
+        unit: float,
     ) -> None:
         """`frame` has the mean and the unit of each column that is no category, and `edges` its quantiles."""
         self._schema, self._fence, self._frame, self._edges = schema, fence, frame, edges
+        self._cost_unit = unit
         n_features = len(schema.names)
         self.n_rows = self.n_gappy = self.n_outliers = 0  # of all rows
         self.gaps = np.zeros(n_features, np.int64)  # of all rows
         self.beyond = np.zeros(n_features, np.int64)  # values beyond the fence
         self.sizes = np.zeros(k, np.int64)
-        self.costs = BinnedSums.zeros(k, 2)  # and their squares
+        self.costs = BinnedSums.zeros(k, 2)  # and their squares, in `cost_unit`
         self.sums = BinnedSums.zeros(2, n_features)  # of the rows inside, and of the outliers
         self.squares = BinnedSums.zeros(1, len(edges))  # of offsets in the frame
         self.below = np.zeros(edges.shape, np.int64)
@@ -80,7 +93,7 @@ class DriftTally(Tally):
         values = values if self._schema.gappy.all() else values.compress(self._schema.gappy, axis=1)
         count_below(Points.of(np.ascontiguousarray(values)).rows, self._edges, self.below)
         with np.errstate(over="ignore"):
-            self.costs.add(clusters, np.column_stack([costs, costs**2]))
+            self.costs.add(clusters, np.column_stack([costs, (costs / self._cost_unit) ** 2]))
             self.squares.add(np.zeros_like(clusters), ((values - self._frame[0]) / self._frame[1]) ** 2)
 
     def absorb(self, other: Self) -> None:

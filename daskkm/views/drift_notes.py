@@ -12,7 +12,7 @@ from daskkm.views.text import cluster_title, counted, label, numbers, percent
 
 _MOST_NOTES, _MOST_VALUES = 8, 3  # of each kind, and unseen values in one
 _OTHER_UNIT = 1.5  # A mean that changes by this factor may be in miles for kilometres.
-_NEXT_TO_NONE = 0.05  # of the share that a cluster had
+_NEXT_TO_NONE = 0.05  # of the share that a cluster had, or for a mean, of its column's deviation
 _CAUSES_FIRST = ("null", "outlier", "unseen", "category", "mean", "below", "above")
 
 
@@ -62,7 +62,11 @@ def _feature_note(found: Comparison, number: int, findings: list[Finding]) -> st
     if first.kind == "outlier":
         note = f"{name} lies beyond the outlier fence {_in_rows(first, is_bound=True)}."
         is_typical = first.now >= 0.25 and not feature.width  # A few wild rows make any mean.
-        return f"{note} {_mean_change(feature, *found.means[:, first.place])}" if is_typical else note
+        return (
+            f"{note} {_mean_change(found, feature, first.place, *found.means[:, first.place])}"
+            if is_typical
+            else note
+        )
     if feature.width:
         n_shifted = len({finding.place for finding in findings})
         return f"{name} has shifted in {n_shifted:,} of its {counted(feature.width, 'dimension')}."
@@ -71,7 +75,7 @@ def _feature_note(found: Comparison, number: int, findings: list[Finding]) -> st
         moved = f"It centres on {now}, against {then}." if now != then else "Its values are spread otherwise."
         return f"{name} has shifted. {moved}"
     if first.kind == "mean":
-        return f"{name} has shifted. {_mean_change(feature, first.then, first.now)}"
+        return f"{name} has shifted. {_mean_change(found, feature, first.place, first.then, first.now)}"
     first = max(findings, key=lambda finding: finding.now - finding.then)
     (edge,) = measure_texts(feature, np.array([first.edge]))
     return f"{name} has shifted. It is {first.kind} {edge} {_in_rows(first, is_bound=True)}."
@@ -98,18 +102,14 @@ def _in_rows(finding: Finding, is_bound: bool = False) -> str:
     return f"in {percent(finding.now)} of the rows, against {then} in the fit"
 
 
-def _mean_change(feature: Feature, then: float, now: float) -> str:
+def _mean_change(found: Comparison, feature: Feature, place: int, then: float, now: float) -> str:
     was, has = (measure_texts(feature, np.array([mean]))[0] for mean in (then, now))
     if was == has:
         was, has = measure_texts(feature, np.array([then, now]))
     text = f"Its {'mean' if feature.kind == 'number' else 'typical value'} is {has}, against {was}"
+    has_unit = feature.time in (None, "duration") and abs(then) > _NEXT_TO_NONE * found.deviations[place]
     then, now = feature.in_units(np.array([then, now])).tolist()
-    if (
-        feature.time in (None, "duration")
-        and then
-        and now / then > 0
-        and max(now / then, then / now) >= _OTHER_UNIT
-    ):
+    if has_unit and now / then > 0 and max(now / then, then / now) >= _OTHER_UNIT:
         factor = numbers([max(now / then, then / now)])[0]
         return f"{text}: {factor} times as {'large' if now / then > 1 else 'small'}. Has its unit changed?"
     return f"{text}."

@@ -6,7 +6,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from daskkm.simd.vectors import INT32, LANES, STACK, Typed, Vector, emit_shuffle, emit_splat, intrinsic
+from daskkm.simd.cpu import HOST
+from daskkm.simd.vectors import (
+    INT32,
+    LANES,
+    STACK,
+    Typed,
+    Vector,
+    emit_call,
+    emit_shuffle,
+    emit_splat,
+    intrinsic,
+)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -36,9 +47,17 @@ def _masked_load(builder: Any, address: Any, count: Any, element: Any, lanes: in
     positions = ir.Constant(ir.VectorType(INT32, lanes), list(range(lanes)))
     mask = builder.icmp_signed("<", positions, emit_splat(builder, count, lanes))
     operands = [builder.bitcast(address, kind.as_pointer()), INT32(1), mask, ir.Constant(kind, None)]
-    signature = ir.FunctionType(kind, [operand.type for operand in operands])
     name = f"llvm.masked.load.v{lanes}f{32 if element == ir.FloatType() else 64}.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+    if HOST.has("avx"):
+        return emit_call(builder, name, kind, *operands)
+    # With no such instruction, LLVM tests and loads each lane apart. Only the end of a row needs that.
+    result = cgutils.alloca_once(builder, kind)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes))) as (whole, partial):
+        with whole:
+            builder.store(builder.load(operands[0], align=1), result)
+        with partial:
+            builder.store(emit_call(builder, name, kind, *operands), result)
+    return builder.load(result)
 
 
 @intrinsic(prefer_literal=True)
@@ -168,9 +187,8 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
 def prefetch(_: Any, array: Any, index: Any) -> Typed:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, INT32(0), INT32(3), INT32(1)])  # data to read, into every cache
+        manner = INT32(0), INT32(3), INT32(1)  # data to read, into every cache
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *manner)
 
     return types.void(array, types.intp), emit
 

@@ -14,13 +14,18 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+from daskkm.simd.cpu import FAMILIES, HOST
+
 _config: Any = numba.config  # Numba's settings are made at run time.
 
 
 class _Files(IndexDataCacheFile):
     def load(self, key: Any) -> Any:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return self._load_data(self._name_of(key))
+        signature, (system, *_), code = key
+        kin = [(signature, (system, *cpu), code) for cpu in FAMILIES.values() if HOST.can_run_code_for(cpu)]
+        for candidate in (key, *kin):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                return self._load_data(self._name_of(candidate))
 
     def save(self, key: Any, data: Any) -> None:
         os.makedirs(self._cache_path, exist_ok=True)
@@ -38,6 +43,10 @@ class KernelCache(FunctionCache):
         if _config.CACHE_DIR:  # Names say all, so copies of the package at other paths can share the files.
             self._cache_path = os.path.join(_config.CACHE_DIR, "daskkm")
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, None)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        signature, (system, cpu_name, _), code = super()._index_key(sig, codegen)
+        return signature, (system, cpu_name, HOST.features), code
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # With a full disk, the next process compiles again.

@@ -11,6 +11,9 @@ from typing import Any
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+from daskkm.simd.activity import announce_compiling
+from daskkm.simd.cpu import HOST, IS_ARM
+
 
 class PartCompiler(Compiler):
     """For a function that only kernels call."""
@@ -24,11 +27,19 @@ class KernelCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _Whole(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
+        announce_compiling()
         with _without_collections():
             return super().compile_extra(function)
 
 
 class _Library(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        if IS_ARM and HOST.has_quads:  # LLVM knows of them only if it knows the CPU's name.
+            for function in module.functions:
+                if not function.is_declaration:  # llvmlite's own `add` takes no attribute with a value.
+                    set.add(function.attributes, f'"target-features"="{HOST.features}"')
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         """The passes over the whole kernel include these."""
 

@@ -9,17 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, extending, types
+from numba import extending, types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-_config: Any = config  # Numba's settings are made at run time.
-_FEATURES = get_host_cpu_features() if _config.CPU_FEATURES is None else _config.CPU_FEATURES
+from daskkm.simd.cpu import HOST
 
-LANES = 16 if "+avx512bw" in _FEATURES else 8  # float32 values in a register, or in two narrower ones
-HAS_PAIRS = "+avx2" in _FEATURES  # whether one instruction multiplies and adds pairs of int16
-HAS_QUADS = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES  # and whether one does fours of int8
+LANES = HOST.lanes
 STACK = 8  # registers in a stack: enough independent sums to hide the latency of two multiply-add units
 EXACT_LANES = 8  # float64 sums use this width on every host, so that their order never varies
 
@@ -51,14 +47,16 @@ def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return emit_shuffle(builder, single, single, [0] * lanes)
 
 
+def emit_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
 def _call(builder: Any, name: str, *args: Any) -> Any:
     """Call the LLVM intrinsic that maps float registers to one of the same type."""
     kind = args[0].type
     suffix = f"v{kind.count}f{32 if kind.element == ir.FloatType() else 64}"
-    signature = ir.FunctionType(kind, [kind] * len(args))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args
-    )
+    return emit_call(builder, f"llvm.{name}.{suffix}", kind, *args)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -69,12 +67,12 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _as_integers(builder: Any, register: Any) -> Any:
+def as_integers(builder: Any, register: Any) -> Any:
     width = 32 if register.type.element == ir.FloatType() else 64
     return builder.bitcast(register, ir.VectorType(ir.IntType(width), register.type.count))
 
 
-def _lanewise(emit_register: Emitter, *operands: Any, dtype: Any = None) -> Typed:
+def lanewise(emit_register: Emitter, *operands: Any, dtype: Any = None) -> Typed:
     """Apply `emit_register(builder, *registers)` at each level of the tallest operand."""
     tallest = max((kind for kind in operands if isinstance(kind, Vector)), key=lambda kind: kind.height)
 
@@ -97,7 +95,7 @@ def _define_operator(symbol: Any, for_floats: str, for_integers: str) -> None:
 
     def typed(a: Any, b: Any) -> Typed:
         is_float = isinstance((a if isinstance(a, Vector) else b).dtype, types.Float)
-        return _lanewise(getattr(ir.IRBuilder, for_floats if is_float else for_integers), a, b)
+        return lanewise(getattr(ir.IRBuilder, for_floats if is_float else for_integers), a, b)
 
     def result_type(a: Any, b: Any) -> Any:
         return typed(a, b)[0].return_type if isinstance(a, Vector) or isinstance(b, Vector) else None
@@ -119,58 +117,19 @@ _define_operator(operator.truediv, "fdiv", "sdiv")
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
     """a × b + c, rounded once."""
-    return _lanewise(lambda builder, *registers: _call(builder, "fma", *registers), a, b, c)
+    return lanewise(lambda builder, *registers: _call(builder, "fma", *registers), a, b, c)
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Typed:
     """a × b + c, rounded once or twice, whichever the host does faster."""
-    return _lanewise(lambda builder, *registers: _call(builder, "fmuladd", *registers), a, b, c)
-
-
-@intrinsic
-def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Typed:
-    """sums + a₀b₀ + a₁b₁, taking the bits of a and b as pairs of int16, and those of sums as int32."""
-
-    def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-        pairs, words = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(INT32, LANES)
-        a, b = builder.bitcast(a, pairs), builder.bitcast(b, pairs)
-        if HAS_PAIRS:
-            name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-            signature = ir.FunctionType(words, [pairs] * 2)
-            products = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [a, b])
-        else:  # A driver on another CPU can still ask for pairs.
-            each = builder.mul(*(builder.sext(side, ir.VectorType(INT32, 2 * LANES)) for side in (a, b)))
-            products = builder.add(
-                *(emit_shuffle(builder, each, each, range(i, 2 * LANES, 2)) for i in (0, 1))
-            )
-        return builder.bitcast(builder.add(_as_integers(builder, sums), products), sums.type)
-
-    return _lanewise(emit, a, b, sums)
-
-
-@intrinsic
-def add_quad_products(_: Any, signed: Any, unsigned: Any, sums: Any) -> Typed:
-    """The same for fours of int8 and of uint8."""
-
-    def emit(builder: Any, signed: Any, unsigned: Any, sums: Any) -> Any:
-        if (
-            not HAS_QUADS
-        ):  # Panels in fours neither arise nor arrive on such a CPU, but this is still compiled.
-            return sums
-        words = [_as_integers(builder, register) for register in (sums, unsigned, signed)]
-        signature = ir.FunctionType(words[0].type, [words[0].type] * 3)
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
-        function = cgutils.get_or_insert_function(builder.module, signature, name)
-        return builder.bitcast(builder.call(function, words), sums.type)
-
-    return _lanewise(emit, signed, unsigned, sums)
+    return lanewise(lambda builder, *registers: _call(builder, "fmuladd", *registers), a, b, c)
 
 
 @intrinsic
 def from_integers(_: Any, a: Any) -> Typed:
     """The floats nearest to the integers whose bits `a` holds."""
-    return _lanewise(lambda builder, a: builder.sitofp(_as_integers(builder, a), a.type), a)
+    return lanewise(lambda builder, a: builder.sitofp(as_integers(builder, a), a.type), a)
 
 
 @intrinsic(prefer_literal=True)
@@ -179,7 +138,7 @@ def packed(_: Any, a: Any, n_bits: Any) -> Typed:
     lanes = a.lanes * n_bits.literal_value // 32
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        words = _as_integers(builder, builder.extract_value(args[0], 0))
+        words = as_integers(builder, builder.extract_value(args[0], 0))
         parts = builder.trunc(words, ir.VectorType(ir.IntType(n_bits.literal_value), a.lanes))
         return cgutils.pack_array(builder, [builder.bitcast(parts, ir.VectorType(ir.FloatType(), lanes))])
 
@@ -203,12 +162,12 @@ def from_pairs(_: Any, a: Any) -> Typed:
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Typed:
-    return _lanewise(_lesser, a, b)
+    return lanewise(_lesser, a, b)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Typed:
-    return _lanewise(_greater, a, b)
+    return lanewise(_greater, a, b)
 
 
 @intrinsic
@@ -216,23 +175,23 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Typed:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
-    return _lanewise(emit, a, b, then, otherwise)
+    return lanewise(emit, a, b, then, otherwise)
 
 
 @intrinsic
 def absolute(_: Any, a: Any) -> Typed:
-    return _lanewise(lambda builder, a: _call(builder, "fabs", a), a)
+    return lanewise(lambda builder, a: _call(builder, "fabs", a), a)
 
 
 @intrinsic
 def root(_: Any, a: Any) -> Typed:
-    return _lanewise(lambda builder, a: _call(builder, "sqrt", a), a)
+    return lanewise(lambda builder, a: _call(builder, "sqrt", a), a)
 
 
 @intrinsic
 def bits(_: Any, a: Any) -> Typed:
     """The bit patterns of float64 lanes, as integers."""
-    return _lanewise(_as_integers, a, dtype=types.int64)
+    return lanewise(as_integers, a, dtype=types.int64)
 
 
 @intrinsic
@@ -241,10 +200,10 @@ def with_low_bits(_: Any, a: Any, mask: Any, tag: Any) -> Typed:
 
     def emit(builder: Any, a: Any, mask: Any, tag: Any) -> Any:
         return builder.bitcast(
-            builder.or_(builder.and_(_as_integers(builder, a), builder.not_(mask)), tag), a.type
+            builder.or_(builder.and_(as_integers(builder, a), builder.not_(mask)), tag), a.type
         )
 
-    return _lanewise(emit, a, mask, tag)
+    return lanewise(emit, a, mask, tag)
 
 
 @intrinsic(prefer_literal=True)
@@ -277,13 +236,13 @@ def registers(_: Any, stack: Any) -> Typed:
 @intrinsic
 def widened(_: Any, a: Any) -> Typed:
     kind = ir.VectorType(ir.DoubleType(), a.lanes)
-    return _lanewise(lambda builder, a: builder.fpext(a, kind), a, dtype=types.float64)
+    return lanewise(lambda builder, a: builder.fpext(a, kind), a, dtype=types.float64)
 
 
 @intrinsic
 def narrowed(_: Any, a: Any) -> Typed:
     kind = ir.VectorType(ir.FloatType(), a.lanes)
-    return _lanewise(lambda builder, a: builder.fptrunc(a, kind), a, dtype=types.float32)
+    return lanewise(lambda builder, a: builder.fptrunc(a, kind), a, dtype=types.float32)
 
 
 @intrinsic

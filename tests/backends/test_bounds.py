@@ -11,7 +11,7 @@ from daskkm.backends.dense.scans.staging import stage_all
 from daskkm.backends.dense.scans.workspace import Workspace
 from daskkm.backends.exact.distance import Points, distances_to_own, padded
 from daskkm.backends.exact.sums import Moves
-from daskkm.simd.vectors import HAS_QUADS
+from daskkm.simd.products import HAS_QUADS
 
 # One group; several groups in float32, narrow and wide; in int16; and in int8 first.
 SHAPES = [(1, 3), (3, 7), (17, 40), (2, 900), (13, 330), (90, 60), (47, 110), (67, 390)]

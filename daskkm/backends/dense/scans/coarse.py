@@ -19,8 +19,8 @@ from daskkm.backends.exact.distance import Points, aligned_zeros, fetch, look_ah
 from daskkm.simd.access import load, load_first, reinterpreted, store
 from daskkm.simd.jit import helper, kernel, routine
 from daskkm.simd.loops import strides
+from daskkm.simd.products import HAS_QUADS, QUAD_OFFSET
 from daskkm.simd.vectors import (
-    HAS_QUADS,
     LANES,
     absolute,
     from_pairs,
@@ -60,7 +60,7 @@ def _fill(panels: Panels, lines: np.ndarray, room: np.ndarray) -> None:
         panels.coarse.norms[place] -= lost * (panels.steps[place] / 2) ** 2
         panels.coarse.steps[place] *= ratio
         for term in range(target.shape[1]):
-            target[place // LANES, term, place % LANES] = source[term] ^ uint32(0x80808080)  # plus 128
+            target[place // LANES, term, place % LANES] = source[term] ^ uint32(QUAD_OFFSET * 0x01010101)
 
 
 @helper
@@ -81,7 +81,7 @@ def _round(staged: np.ndarray, start: int, n_terms: int, out: np.ndarray, at: in
         store(out, at + (term >> 1), packed(shifted, 8))
         residue = multiply_add(shifted - ROUNDER, -ratio, values)
         residues, sums = multiply_add(residue, residue, residues), sums + (shifted - ROUNDER)
-    reinterpreted(out, np.int32)[at + (n_terms + 1) // 2 + 2] = -128 * int32(total(sums))
+    reinterpreted(out, np.int32)[at + (n_terms + 1) // 2 + 2] = -QUAD_OFFSET * int32(total(sums))
     return ratio, 1.01 * (_LAMBDA * QUANTA**2 + (1 + 1 / _LAMBDA) * total(residues))
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from daskkm.backends.exact.distance import aligned_zeros, padded
 from daskkm.simd.access import reinterpreted
 from daskkm.simd.jit import kernel
+from daskkm.simd.products import HAS_PAIRS, HAS_QUADS, QUAD_OFFSET
 from daskkm.simd.records import record
-from daskkm.simd.vectors import HAS_PAIRS, HAS_QUADS, LANES
+from daskkm.simd.vectors import LANES
 
 # Float32 squares overflow soon after this. Rows and centres that lie further out are compared in float64.
 HUGE = 2.0**98
@@ -17,7 +18,7 @@ TINY = 2.0**-100  # covers whatever float32 loses to underflow
 QUANTA = 32000.0  # the length of a vector in int16 steps
 NEGLIGIBLE = 2.0**-120  # a squared length that int16 steps need not resolve, as TINY covers it
 
-_CPU = LANES, HAS_QUADS  # what the layout depends on
+_CPU = LANES, HAS_QUADS, QUAD_OFFSET  # what the layout depends on
 _WORK_FOR_GROUPS = 5200  # k × (d + 4), up to which it is quicker to scan a suspect against all centres
 _WORK_PER_BOUND = 48  # the fewest vector operations in a group that repay keeping a bound for it
 _FINEST_SPREAD = -416  # as a power of two: a scan must not tell apart what float64's squares cannot
@@ -54,7 +55,7 @@ class Quantizer(NamedTuple):
 
 @record
 class Coarse(NamedTuple):
-    """The centres once more, in uint8. The fields are like those of `Panels`."""
+    """The centres once more, in int8 plus QUAD_OFFSET. The fields are like those of `Panels`."""
 
     values: np.ndarray = np.empty((0, 0, 0), np.float32)
     steps: np.ndarray = np.empty(0, np.float32)
@@ -100,7 +101,7 @@ class Panels(NamedTuple):
         return _unpickled, (_CPU, *self)
 
 
-def _unpickled(cpu: tuple[int, bool], *fields: Any) -> Panels:
+def _unpickled(cpu: tuple[int, bool, int], *fields: Any) -> Panels:
     """A cluster's machines can differ, and each needs the layout for its own vectors."""
     sent = Panels(*fields)
     if cpu == _CPU:

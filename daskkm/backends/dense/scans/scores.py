@@ -15,10 +15,9 @@ from daskkm.backends.dense.scans.panels import HUGE, Panels
 from daskkm.simd.access import load, splat_each
 from daskkm.simd.jit import helper
 from daskkm.simd.loops import strides
+from daskkm.simd.products import add_pair_products, add_quad_products
 from daskkm.simd.vectors import (
     LANES,
-    add_pair_products,
-    add_quad_products,
     from_integers,
     maximum,
     minimum,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from daskkm.cli import clustering, demo, exploring, updating
+from daskkm.cli import clustering, compiling, demo, exploring, updating
 from daskkm.cli.jobs import say
 from daskkm.version import __version__
 
@@ -25,6 +25,7 @@ for command in (
     exploring.report,
 ):
     app.command()(command)
+app.command("compile")(compiling.compile_kernels)
 
 
 def _show_version(asked: bool) -> None:

@@ -16,6 +16,8 @@ from daskkm.simd.sources import digest_of
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 
+KERNELS: list[Any] = []  # those of the modules that have been imported
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
@@ -23,6 +25,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     with suppress(OSError, RuntimeError):  # With no source, or no writable folder, each process compiles.
         function.__qualname__ += f"_{digest_of(Path(function.__code__.co_filename))}"
         compiled._cache = KernelCache(function)
+    KERNELS.append(compiled)
     return compiled
 
 

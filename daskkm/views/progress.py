@@ -9,6 +9,7 @@ from typing import Any
 
 from dask.callbacks import Callback
 
+from daskkm.simd.activity import on_compiling
 from daskkm.solvers.events import Event, Observer
 from daskkm.sparse_rows import as_dense
 from daskkm.views.bars import Status, available_canvas, live
@@ -28,6 +29,7 @@ class Watcher(Observer):
         self.status = Status("Starting")
         self._first_shift: float | None = None
         self._logged: dict[str, float] = {}
+        self._has_compiled = False
 
     def phase(self, text: str) -> None:
         self._first_shift = None
@@ -44,6 +46,12 @@ class Watcher(Observer):
 
     def warn(self, text: str) -> None:
         self._warn(text)
+
+    def compiling(self) -> None:
+        """The line outlasts the bar, since it explains why this run is slow and the next is not."""
+        if self._mode != "quiet" and not self._has_compiled:
+            self._has_compiled = True
+            print("Compiling kernels for this CPU; later runs reuse them", file=sys.stderr, flush=True)
 
     @contextmanager
     def counting_tasks(self, text: str) -> Iterator[None]:
@@ -94,5 +102,6 @@ def watching(
         raise ValueError(f"callback must be a function; got {callback!r}.")
     canvas = available_canvas() if progress else None
     watcher = Watcher(warn, callback, tol, "bar" if canvas else "log" if progress is True else "quiet")
-    with live(canvas, lambda: watcher.status) if canvas else nullcontext():
+    bar = live(canvas, lambda: watcher.status) if canvas else nullcontext()
+    with bar, on_compiling(watcher.compiling):
         yield watcher

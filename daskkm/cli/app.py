@@ -1,5 +1,6 @@
 """Puts the commands together, and ends a failed one with a message in place of a traceback."""
 
+import errno
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ from typer import Exit, Option, Typer
 
 from daskkm.cli import clustering, compiling, demo, exploring, updating
 from daskkm.cli.jobs import say
+from daskkm.deploy.signals import TERMINATIONS
 from daskkm.version import __version__
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -60,12 +62,15 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that the checkpoint is saved and workers are released.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    for number in TERMINATIONS:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every encoding has σ.
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader has left, as `head` does. Python would complain again on exit.
+    except OSError as error:  # The reader has left, as `head` does. Python would complain again on exit.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows says the latter.
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     sys.exit(status)

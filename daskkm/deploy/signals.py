@@ -9,12 +9,15 @@ from types import FrameType
 
 Handler = Callable[[int, FrameType | None], None]
 
+# Requests to stop, other than Ctrl-C. Windows cannot send SIGTERM, and has Ctrl-Break in its place.
+TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
 
 @contextmanager
 def exit_on_sigterm() -> Iterator[None]:
     """Raise SystemExit on SIGTERM, which by default ends Python with no clean-up."""
-    is_unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    with _handling([signal.SIGTERM] if is_unhandled else [], lambda number, _: sys.exit(128 + number)):
+    unhandled = [number for number in TERMINATIONS if signal.getsignal(number) is signal.SIG_DFL]
+    with _handling(unhandled, lambda number, _: sys.exit(128 + number)):
         yield
 
 
@@ -33,7 +36,7 @@ def signals_postponed() -> Iterator[None]:
             sys.exit(128 + number)
 
     try:
-        with _handling([signal.SIGINT, signal.SIGTERM], postpone):
+        with _handling([signal.SIGINT, *TERMINATIONS], postpone):
             yield
     finally:
         if received:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
-PathLike = str | os.PathLike[str]
+from daskkm.io.files.local import PathLike, move
 
 
 def local_path(path: PathLike) -> Path:
@@ -58,7 +58,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 check_writable(target)
                 copy_access(target, draft)
             os.fsync(file.fileno())
-        draft.replace(target)
+        move(draft, target)
     except OSError as error:
         if error.errno and not error.filename:  # As when the disk is full.
             error.filename = str(target)
@@ -69,6 +69,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 def copy_access(old: Path, new: Path) -> None:
     """Give a file or folder the owner, group, mode and access list of the one that it replaces."""
+    if not hasattr(os, "chown"):  # On Windows, a new file takes its access list from its folder.
+        return
     was = old.stat()
     with suppress(OSError):  # Some file systems have no owners or modes, and only root may give files away.
         os.chown(new, -1, was.st_gid)

@@ -17,11 +17,14 @@ from urllib.parse import unquote
 from fsspec.utils import glob_translate
 
 from daskkm.io.files.formats import has_csv_suffix, has_parquet_suffix
+from daskkm.io.files.local import is_within, resolved
 from daskkm.io.files.storage import File, Storage
 from daskkm.io.files.tables import DELTA_LOG, refuse_tables, refuse_wildcard
 from daskkm.io.files.urls import without_query
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_SYSTEM_FILES = ("lost+found", "desktop.ini", "Thumbs.db")
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,9 @@ class Listing:
     def would_include(self, path: str) -> bool:
         """Whether a new file at this resolved path would be part of the listing."""
         rest = self.storage.path[len(self.root) :].strip("/") or "**"
-        root = self.root if self.storage.remote else os.path.realpath(self.root)
-        inside = path.removeprefix(root.rstrip("/") + "/")
-        return inside != path and re.match(glob_translate(rest), inside) is not None
+        root = (self.root if self.storage.remote else resolved(self.root)).rstrip("/") + "/"
+        is_inside = path.startswith(root) if self.storage.remote else is_within(path, root)
+        return is_inside and re.match(glob_translate(rest), path[len(root) :]) is not None
 
     def steps(self, path: str) -> list[str]:
         """The names along a path, as they are spelt on the disk that holds it."""
@@ -64,7 +67,7 @@ def list_paths(paths: Paths, options: Mapping[str, Any] | None) -> list[Listing]
         named = [os.fspath(paths)]
     else:  # A shell's wildcard brings the markers along.
         named = [os.fspath(path) for path in paths]
-        named = [p for p in named if _has_data_suffix(p) or "://" in p or not _is_hidden(p)]
+        named = [p for p in named if _has_data_suffix(p) or "://" in p or not _is_hidden(os.path.basename(p))]
     if not named or not all(named):
         raise ValueError("No path was given. Name a file, a folder or a glob.")
     listings = [_list(Storage(path, options)) for path in named]
@@ -80,7 +83,7 @@ def _list(storage: Storage) -> Listing:
     context = f"Cannot list {storage.name(path)}"
     with storage.errors(context):
         is_web_glob = storage.is_web and "*" in path and path == without_query(path)
-        info = None if is_web_glob else _resolved(storage, path, storage.info(path))
+        info = None if is_web_glob else _followed(storage, path, storage.info(path))
         if info and info["type"] != "directory":
             return Listing(
                 storage, posixpath.dirname(without_query(path)), [File.listed(storage, path, info)]
@@ -146,13 +149,13 @@ class _Search:
                 continue
             if not rest:
                 self._add(path, entry)
-            elif not _is_hidden(path) and _resolved(self.storage, path, entry)["type"] == "directory":
+            elif not _is_hidden(path) and _followed(self.storage, path, entry)["type"] == "directory":
                 self._descend(path, steps if step == "**" else rest)
 
     def _add(self, path: str, entry: Any) -> None:
         if _is_hidden(path):
             return
-        info = _resolved(self.storage, path, entry)
+        info = _followed(self.storage, path, entry)
         if info["type"] != "directory":
             self.files[path] = info
         elif not path.endswith("/"):  # Some tools stand in for a folder with an empty object.
@@ -195,7 +198,7 @@ def _literal_root(storage: Storage) -> str:
     return root
 
 
-def _resolved(storage: Storage, path: str, info: Any) -> Any:
+def _followed(storage: Storage, path: str, info: Any) -> Any:
     """A listing describes a link itself, but it is the target that is read."""
     return storage.fs.info(path) if info and (info.get("islink") or info["type"] == "link") else info
 
@@ -207,7 +210,7 @@ def _has_data_suffix(path: str) -> bool:
 def _is_hidden(path: str) -> bool:
     name = posixpath.basename(path)
     is_marker = name.startswith(("_", ".")) and "=" not in unquote(name) and name not in (".", "..")
-    return is_marker or name == "lost+found"
+    return is_marker or name in _SYSTEM_FILES
 
 
 def _natural_order(path: str) -> tuple[list[Any], str]:

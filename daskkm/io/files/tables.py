@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +12,7 @@ from glob import escape, glob
 from typing import NoReturn
 from urllib.parse import unquote
 
+from daskkm.io.files.local import resolved
 from daskkm.io.files.storage import Storage
 
 _DELTA, DELTA_LOG = "Delta Lake", "_delta_log"
@@ -42,7 +42,7 @@ def refuse_tables(storage: Storage, files: Collection[str], seen: Collection[str
             if match := pattern.match(path):
                 _refuse(storage, match[1], name)
     parents = {posixpath.dirname(path) for path in files}
-    folders = _with_ancestors(parents if storage.remote else {*parents, *map(os.path.realpath, parents)})
+    folders = _with_ancestors(parents if storage.remote else {*parents, *map(resolved, parents)})
     present = _with_ancestors(seen)
     logs = [
         log
@@ -64,7 +64,7 @@ def refuse_wildcard(storage: Storage, files: Collection[str]) -> None:
     parents = {posixpath.dirname(path) for path in files}
     for table in sorted(_with_ancestors(parents)):
         if (commits := sorted(glob(f"{escape(table)}/{DELTA_LOG}/*.json"))) and all(
-            path in files for parent in parents for path in glob(f"{escape(parent)}/*.parquet")
+            f"{parent}/{name}" in files for parent in parents for name in glob("*.parquet", root_dir=parent)
         ):
             last_actions = {f"{table}/{path}": action for path, action in _delta_actions(commits)}
             if any(last_actions.get(path) == "remove" for path in files):

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from daskkm.io.files.atomic import copy_access
 from daskkm.io.files.listing import Listing
+from daskkm.io.files.local import is_within, move, resolved
 from daskkm.io.files.storage import Storage
 
 MARKER = "_DASKKM_LABELS"
@@ -23,6 +24,7 @@ MARKER = "_DASKKM_LABELS"
 INCOMPLETE = "incomplete.parquet"
 
 _STAGING = "_daskkm-staging-"
+_LITTER = (".DS_Store", "desktop.ini", "Thumbs.db")  # which file managers leave behind
 _PART = re.compile(r"part-\d+\.parquet")
 
 
@@ -34,7 +36,7 @@ class Destination:
             raise ValueError("The folder for the labels has no name.")
         self.storage = Storage(folder, storage_options)
         path = self.storage.path.rstrip("/")
-        self.path = path if self.storage.remote else os.path.realpath(self.storage.path)
+        self.path = path if self.storage.remote else resolved(self.storage.path)
         self.name = self.storage.name(self.path)
 
     def check(self, inputs: Sequence[Listing], overwrite: bool) -> None:
@@ -94,7 +96,7 @@ class Destination:
         new, old = staging / "new", staging / "old"
         new.mkdir()
         for name, staged in parts.items():
-            os.rename(staged, new / name)
+            move(staged, new / name)
         (new / MARKER).touch()
         if earlier := self._earlier():
             folder, *files = earlier
@@ -105,11 +107,11 @@ class Destination:
             copy_access(folder, new)
         try:
             with suppress(FileNotFoundError):
-                os.rename(self.path, old)
-            os.rename(new, self.path)
+                move(self.path, old)
+            move(new, self.path)
         finally:
             if old.exists() and new.exists():  # Stopped between the two renames.
-                old.rename(self.path)
+                move(old, self.path)
 
     def _copy_in(self, parts: Mapping[str, str]) -> None:
         fs, folder = self.storage.fs, self.path
@@ -157,17 +159,19 @@ class Destination:
 
     def _contents(self) -> dict[str, Any]:
         named = {posixpath.basename(path): info for path, info in self.storage.entries(self.path).items()}
-        return {name: named[name] for name in named if not name.startswith(_STAGING) and name != ".DS_Store"}
+        return {name: named[name] for name in named if not name.startswith(_STAGING) and name not in _LITTER}
 
     def _overlaps(self, listing: Listing) -> bool:
         if listing.storage.fs.protocol != self.storage.fs.protocol:
             return False
-        paths = (file.path if self.storage.remote else os.path.realpath(file.path) for file in listing.files)
-        holds_input = any(f"{path}/".startswith(f"{self.path}/") for path in paths)
+        if self.storage.remote:
+            holds_input = any(f"{file.path}/".startswith(f"{self.path}/") for file in listing.files)
+        else:
+            holds_input = any(is_within(resolved(file.path), self.path) for file in listing.files)
         return holds_input or listing.would_include(f"{self.path}/part-00000.parquet")
 
     def _check_replaceable(self) -> None:
-        if os.path.ismount(self.path) or self.path == os.getcwd():
+        if os.path.ismount(self.path) or is_within(resolved("."), self.path):
             raise OSError(f"{self.name} cannot be replaced as a whole. Name a new folder inside it.")
         parent = next(parent for parent in Path(self.path).parents if parent.exists())
         if not (parent.is_dir() and os.access(parent, os.W_OK)):

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from daskkm.api.exploring import ExploringMixin
 from daskkm.api.outputs import OutputsMixin
-from daskkm.apply.predict import inertia, predict, transform
+from daskkm.apply.predict import inertia, predict, predict_nearest, transform
 from daskkm.model.settings import Settings
 from daskkm.solvers.fit import fit
 from daskkm.solvers.learning import open_features
@@ -47,13 +47,15 @@ class BaseKMeans(
         self._inherits_missing = settings.missing != self.missing
         return self._adopt(model, source, labels)
 
-    def predict(self, X: types.Data) -> types.Labels:
+    def predict(self, X: types.Data, *, n_nearest: int | None = None) -> types.Labels:
         """Find each row's nearest centre.
 
         Parameters
         ----------
         X : any input
             Named columns are matched to the model's features by name.
+        n_nearest : int or None
+            With a number, the result has that many columns: each row's nearest centres, in order.
 
         Returns
         -------
@@ -61,6 +63,8 @@ class BaseKMeans(
             −1 for a dropped row. A Dask dataframe or series gives a series on its own partitions and index.
             Parquet, Zarr and Dask arrays give a lazy Dask array, and other input gives NumPy.
         """
+        if n_nearest is not None:
+            return predict_nearest(self._model, self._model.match(X), n_nearest, self.memory_limit)
         return predict(self._model, self._model.match(X), self.memory_limit)
 
     def fit_predict(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,11 +11,13 @@ import pyarrow as pa
 
 from daskkm.apply.labeler import Labelled
 from daskkm.apply.origins import source_columns
+from daskkm.apply.ranking import Ranked
 from daskkm.engine.shards import Slice
 from daskkm.io.chunks import Block
 from daskkm.io.columns import arrow
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
+from daskkm.model.settings import check_count
 
 # Text that repeats is far cheaper to write as a dictionary.
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -26,10 +29,19 @@ class LabelOptions:
 
     prefix: str = ""
     keeps_all: bool = False
+    n_nearest: int | None = None
+    partition_by_cluster: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.prefix, str):
             raise ValueError(f'prefix must be text, such as "km_"; got {self.prefix!r}.')
+        if self.partition_by_cluster and not re.fullmatch(r"([A-Za-z]\w*)?", self.prefix, re.ASCII):
+            raise ValueError(
+                f"prefix={self.prefix!r} cannot be combined with partition_by_cluster, as it goes into the "
+                "folders' names. Begin with a letter, and use only letters, digits and underscores."
+            )
+        if self.n_nearest is not None:
+            check_count("n_nearest", self.n_nearest)
 
 
 PLAIN_LABELS = LabelOptions()
@@ -41,10 +53,16 @@ def label_schema(
     """The kept columns, and then daskkm's own."""
     own = {"cluster": pa.int32()}
     if _keeps_features(source, options):
+        if source.sparse:
+            raise ValueError(
+                'keep="all" cannot be combined with a sparse matrix. Join on source_row instead.'
+            )
         own = {"features": pa.list_(pa.from_numpy_dtype(source.dtype), source.n_features)} | own
     if named:
-        own["cluster_name"] = REPEATED_TEXT
+        own["cluster_name"] = pa.string()
     own["distance"] = pa.float64()
+    if options.n_nearest:
+        own |= {"nearest_clusters": pa.list_(pa.int32()), "nearest_distances": pa.list_(pa.float64())}
     if flag_outliers:
         own["outlier"] = pa.bool_()
     if source.files:
@@ -72,7 +90,17 @@ class LabelColumns:
         self.schema = label_schema(source, options, model.space.fence is not None, bool(model.names))
         self._keeps_features = _keeps_features(source, options)
 
-    def table(self, place: Slice, block: Block, labelled: Labelled) -> pa.Table:
+    @property
+    def cluster(self) -> str:
+        return f"{self.options.prefix}cluster"
+
+    @cached_property
+    def in_files(self) -> pa.Schema:
+        """A partition's cluster is in the name of its folder."""
+        place = self.schema.get_field_index(self.cluster)
+        return self.schema.remove(place) if self.options.partition_by_cluster else self.schema
+
+    def table(self, place: Slice, block: Block, labelled: Labelled, ranked: Ranked | None) -> pa.Table:
         clusters, distances, outliers = labelled
         valid = None if clusters.min() >= 0 else clusters >= 0
         columns = [] if block.kept is None else block.kept.columns
@@ -82,6 +110,7 @@ class LabelColumns:
         if self._names:
             columns.append(self._names_of(clusters))
         columns.append(arrow.from_numpy(distances, valid))
+        columns += [_lists(matrix, valid) for matrix in ranked or ()]
         if outliers is not None:
             columns.append(arrow.from_numpy(outliers))
         return pa.Table.from_arrays([*columns, *source_columns(place, block).values()], schema=self.schema)
@@ -89,7 +118,7 @@ class LabelColumns:
     def _names_of(self, clusters: np.ndarray) -> pa.Array:
         places, names = self._dictionary
         indices = places[clusters]
-        return pa.DictionaryArray.from_arrays(arrow.from_numpy(indices, indices >= 0), names, safe=False)
+        return names.take(arrow.from_numpy(indices, indices >= 0))
 
     @cached_property
     def _dictionary(self) -> tuple[np.ndarray, pa.Array]:
@@ -102,6 +131,14 @@ class LabelColumns:
 def _keeps_features(source: Source, options: LabelOptions) -> bool:
     """An array has no columns to keep, so its rows come back as vectors."""
     return options.keeps_all and not source.kept_schema
+
+
+def _lists(matrix: np.ndarray, valid: np.ndarray | None) -> pa.Array:
+    """Of any length, since not every reader of Parquet takes a null list of a fixed one."""
+    lengths = np.full(len(matrix), matrix.shape[1]) * (True if valid is None else valid)
+    offsets = arrow.from_numpy(np.append(0, lengths.cumsum()).astype(np.int32))
+    values = arrow.from_numpy((matrix if valid is None else matrix[valid]).ravel())
+    return pa.ListArray.from_arrays(offsets, values, mask=None if valid is None else arrow.from_numpy(~valid))
 
 
 def _vectors(matrix: np.ndarray) -> pa.Array:

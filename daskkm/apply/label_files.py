@@ -22,36 +22,31 @@ def write_part(
     destination: Destination, path: str, columns: LabelColumns, tables: Iterable[pa.Table]
 ) -> None:
     """Only the errors of writing are blamed on the destination, not those of making the tables."""
-    errors = destination.storage.errors
-    context = f"Cannot write to {destination.name} (on a cluster, all workers must share it)"
     with ExitStack() as opened:
-        with errors(context):
+        with destination.task_errors():
             writer = _open(destination, path, columns, opened)
         for group in _row_groups(tables):
-            with errors(context):
+            with destination.task_errors():
                 writer.write_table(group)
-        with errors(context):
+        with destination.task_errors():
             opened.close()
 
 
 def _open(destination: Destination, path: str, columns: LabelColumns, opened: ExitStack) -> pq.ParquetWriter:
-    storage, schema, prefix = destination.storage, columns.schema, columns.options.prefix
-    stream = opened.enter_context(storage.fs.open(path, "wb") if storage.remote else pa.OSFile(path, "wb"))
+    schema, prefix = columns.in_files, columns.options.prefix
+    stream = opened.enter_context(destination.open(path))
     texts = [field.name for field in schema if arrow.is_text(field.type)]
     writer = pq.ParquetWriter(
         stream,
         schema,
         compression="snappy",
-        use_dictionary=[
-            prefix + name for name in ("cluster", "cluster_name", "source_file", "source_partition")
-        ]
-        + texts,
+        use_dictionary=[prefix + name for name in ("cluster", "source_file", "source_partition")] + texts,
         column_encoding={f"{prefix}source_row": "DELTA_BINARY_PACKED"},
         write_statistics=[f"{prefix}cluster"],
         write_batch_size=2**13,
         store_schema=False,
     )
-    # Names are simpler to join as the text they are.
+    # File names are simpler to join as the text they are.
     as_read = pa.schema(f.with_type(pa.string()) if f.type == REPEATED_TEXT else f for f in schema)
     writer.add_key_value_metadata({"ARROW:schema": b64encode(as_read.serialize())})
     return opened.enter_context(writer)

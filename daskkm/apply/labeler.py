@@ -39,21 +39,21 @@ class Labeler:
 
     def labels(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
-        return _spread(self._space.backend.labels(points, self._packed).view(np.int32), usable, -1)
+        return spread(self._space.backend.labels(points, self._packed).view(np.int32), usable, -1)
 
     def distances(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
         backend = self._space.backend
         squares = backend.squared_distances(points, self._packed if self._space.sparse else self._centers)
-        return _spread(self._space.to_distances(squares), usable, np.nan)
+        return spread(self._space.to_distances(squares), usable, np.nan)
 
     def label(self, rows: Rows) -> Labelled:
         space = self._space
         points, usable, _ = space.admit(rows)
         labels, squares = space.backend.nearest(points, self._packed)
-        outliers = None if space.fence is None else _spread(space.outside(points.rows), usable, False)
-        distances = _spread(space.to_distances(squares), usable, np.nan)
-        return Labelled(_spread(labels.view(np.int32), usable, -1), distances, outliers)
+        outliers = None if space.fence is None else spread(space.outside(points.rows), usable, False)
+        distances = spread(space.to_distances(squares), usable, np.nan)
+        return Labelled(spread(labels.view(np.int32), usable, -1), distances, outliers)
 
     def add_costs(self, totals: np.ndarray, rows: Rows, weights: np.ndarray | None) -> None:
         """Count each row in its cluster's exact totals, and add its weighted squared distance."""
@@ -73,7 +73,7 @@ def labeler_of(model: Model, source: Source) -> Labeler:
     return _labelers.setdefault(model, Labeler(model)) if is_small else Labeler(model)
 
 
-def _spread(values: np.ndarray, usable: np.ndarray | None, fill: float) -> np.ndarray:
+def spread(values: np.ndarray, usable: np.ndarray | None, fill: float) -> np.ndarray:
     """Put the values of the usable rows back in their places."""
     if usable is None:
         return values

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from daskkm.apply.labeler import Labeler, labeler_of
+from daskkm.apply.ranking import NearestCenters
 from daskkm.backends.exact.means import total_cost
 from daskkm.backends.exact.sums import COUNT, SUMS
+from daskkm.backends.ranking import ROOM_BYTES
 from daskkm.engine.executors.interface import NeedsOf
 from daskkm.engine.memory import MemoryLimit, MemoryPlan
 from daskkm.engine.needs import pass_needs
@@ -23,6 +25,12 @@ def predict(model: Model, source: Source, memory_limit: MemoryLimit = None) -> A
     return per_row(
         source, labeler_of(model, source).labels, empty, _needs(model, source, empty.itemsize), memory_limit
     )
+
+
+def predict_nearest(model: Model, source: Source, n: int, memory_limit: MemoryLimit = None) -> Any:
+    nearest = NearestCenters(model, source, n)
+    needs = _needs(model, source, 2 * 4 * n, ROOM_BYTES)
+    return per_row(source, nearest.clusters, np.empty((0, n), np.int32), needs, memory_limit)
 
 
 def transform(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Any:

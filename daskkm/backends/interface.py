@@ -9,6 +9,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points, padded
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import Grid
+from daskkm.backends.ranking import MatrixRanker, Ranker
 from daskkm.backends.search import SearchKernels
 
 Packed = Any  # centres in a back end's own layout
@@ -63,6 +64,10 @@ class Backend(ABC):
 
     def labels(self, points: Points, packed: Packed) -> np.ndarray:
         return self.nearest(points, packed)[0]
+
+    def ranker(self, centers: np.ndarray, n: int) -> Ranker:
+        """What finds each row's n nearest centres, in order."""
+        return MatrixRanker(self.squared_distances, centers, len(centers), n)
 
     @abstractmethod
     def squared_distances(self, points: Points, centers: np.ndarray) -> np.ndarray:

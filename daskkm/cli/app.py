@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from daskkm.cli import clustering, compiling, demo, exploring, updating
+from daskkm.cli import clustering, compiling, demo, exploring, sampling, updating
 from daskkm.cli.jobs import say
 from daskkm.deploy.signals import TERMINATIONS
 from daskkm.version import __version__
@@ -20,6 +20,7 @@ for command in (
     clustering.fit,
     clustering.predict,
     clustering.select_k,
+    sampling.sample,
     updating.partial_fit,
     updating.rename,
     updating.reorder,

@@ -46,6 +46,8 @@ def fit(
     labels: Annotated[str | None, Option(metavar="DIR", help="Also write each row's label here.")] = None,
     keep: options.Keep = None,
     prefix: options.Prefix = "",
+    n_nearest: options.NNearest = None,
+    partition_by_cluster: options.PartitionByCluster = False,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     workers: options.Workers = None,
@@ -61,6 +63,7 @@ def fit(
     )  # fmt: skip
     from daskkm.apply.label_columns import LabelOptions
     from daskkm.apply.labels import check_destination, write_labels
+    from daskkm.apply.ranking import check_n_nearest
     from daskkm.io.opening import open_source
     from daskkm.model.file import check_model_path, save_model
     from daskkm.solvers import fit as solver
@@ -71,11 +74,16 @@ def fit(
     source = open_features(read(data, where, columns), settings, weight)
     if output:
         check_model_path(output)
-    layout, is_fenced = LabelOptions(prefix, keep == ["all"]), settings.outliers == "exclude"
+    layout = LabelOptions(prefix, keep == ["all"], n_nearest, partition_by_cluster)
+    is_fenced = settings.outliers == "exclude"
+    if n_nearest:
+        check_n_nearest(n_nearest, settings.n_clusters)
     if labels:
         check_destination(open_source(source, keep=kept(keep)), labels, overwrite, is_fenced, options=layout)
-    elif keep or prefix:
-        raise ValueError("--keep and --prefix name columns of the label files, so each needs --labels DIR.")
+    elif keep or layout != LabelOptions():
+        raise ValueError(
+            "Each of --keep, --prefix, --n-nearest and --partition-by-cluster needs --labels DIR."
+        )
     with job(workers, scheduler, cluster, tol) as watcher:
         model = solver.fit(source, settings, watcher).model
         if output:
@@ -103,6 +111,8 @@ def predict(
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder for the label files.")],
     keep: options.Keep = None,
     prefix: options.Prefix = "",
+    n_nearest: options.NNearest = None,
+    partition_by_cluster: options.PartitionByCluster = False,
     where: options.Where = None,
     missing: options.MissingLater = None,
     memory_limit: options.MemoryLimit = None,
@@ -119,7 +129,8 @@ def predict(
     from daskkm.views import json_output
 
     model = load_model(model_file).with_missing(missing)
-    source, layout = model.match(read(data, where), keep=kept(keep)), LabelOptions(prefix, keep == ["all"])
+    layout = LabelOptions(prefix, keep == ["all"], n_nearest, partition_by_cluster)
+    source = model.match(read(data, where), keep=kept(keep))
     check_destination(source, output, overwrite, model.space.fence is not None, options=layout)
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Writing labels"):
         written = write_labels(model, source, output, layout, overwrite=overwrite, memory_limit=memory_limit)

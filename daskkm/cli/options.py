@@ -109,6 +109,10 @@ Keep = Annotated[
     list[str] | None, Option(metavar="A,B", help='Columns to copy beside the clusters, or "all".')
 ]
 Prefix = Annotated[str, Option(metavar="TEXT", help="Goes before the names of daskkm's own columns.")]
+NNearest = Annotated[int | None, Option(metavar="N", help="Also list each row's N nearest centres.")]
+PartitionByCluster = Annotated[
+    bool, Option("--partition-by-cluster", help="Give each cluster's rows a folder, cluster=N.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace labels that daskkm wrote earlier.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Run on N local worker processes.")]

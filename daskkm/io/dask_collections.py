@@ -138,7 +138,8 @@ class DaskFrameSource(ColumnSource):
         The results ride along with all of the frame's columns. Otherwise Dask's optimiser may give them a
         shuffle of their own, whose rows come in another order than those that they are assigned to.
         """
-        names = ["cluster"] if empty.ndim == 1 else [f"kmeans{j}" for j in range(empty.shape[1])]
+        stem = "nearest" if empty.dtype.kind == "i" else "kmeans"
+        names = ["cluster"] if empty.ndim == 1 else [f"{stem}{j}" for j in range(empty.shape[1])]
         hidden = [f"__daskkm_{name}__" for name in names]
         extend = partial(_with_results, function, self.layout, hidden)
         both = self.data.map_partitions(extend, meta=_beside(self.data._meta, empty, hidden))

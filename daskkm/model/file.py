@@ -39,12 +39,13 @@ _DAMAGE = (
 
 
 def check_model_path(path: PathLike) -> None:
-    check_replaceable(path, "a daskkm model", _is_model)
+    check_replaceable(path, "a daskkm model", lambda file: has_key(file, MODEL_KEY))
 
 
-def _is_model(path: Path) -> bool:
+def has_key(path: Path, key: bytes) -> bool:
+    """Whether it is a Parquet file with this key in its metadata."""
     try:
-        return MODEL_KEY in (pq.read_schema(path).metadata or {})
+        return key in (pq.read_schema(path).metadata or {})
     except (OSError, pa.ArrowException):
         return False
 

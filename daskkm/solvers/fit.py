@@ -74,7 +74,7 @@ class Fitter(NamedTuple):
     ) -> Iterator["Fitter"]:
         """`sample_size(n_features, n_rows)` is how many rows the start needs on the driver."""
         checkpoint = Checkpoint(settings.checkpoint)
-        seed = _seed(settings.random_state, checkpoint)
+        seed = seed_of(settings.random_state, checkpoint.identity.get("random_state"))
         if checkpoint.resumed:  # One from before these settings existed had their defaults.
             checkpoint.identity.setdefault("feature_weights", None)
             checkpoint.identity.setdefault("categories", [])
@@ -220,7 +220,7 @@ def _sample_size(settings: Settings, n_features: int, n_rows: int) -> int:
     )
 
 
-def _seed(random_state: Any, checkpoint: Checkpoint) -> int:
+def seed_of(random_state: Any, resumed: int | None = None) -> int:
     """A resumed fit keeps its seed, unless it is told one."""
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
         return int(random_state)
@@ -228,6 +228,6 @@ def _seed(random_state: Any, checkpoint: Checkpoint) -> int:
         raise ValueError(
             f"random_state must be None, a whole number from 0, or a NumPy generator; got {random_state!r}."
         )
-    if "random_state" in checkpoint.identity:
-        return int(checkpoint.identity["random_state"])
+    if resumed is not None:
+        return resumed
     return int.from_bytes((random_state or np.random).bytes(4), "little")

@@ -18,6 +18,7 @@ from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.space import inverse_lengths_of
 from daskkm.solvers.quantiles import count_gappy
+from daskkm.solvers.swaps import moved_towards, pulls_of, with_swaps
 from daskkm.sparse_rows import Rows, as_dense, blend, stored_values
 
 _SMALL_BATCH_VALUES = 2**17
@@ -43,29 +44,28 @@ def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> M
         centers, pulls = _moved_on_sphere(model, sums)
     else:
         shares = sums.weights / np.maximum(weights, 5e-324)
-        ones = np.ones(len(shares))
-        centers, pulls = (
-            blend(ones, model.centers, shares, blend(ones, sums.means, -ones, model.centers)),
-            weights,
-        )
+        centers, pulls = moved_towards(model.centers, sums.means, shares), weights
     # Both the old rows and the new were measured from the old centre. The move saves its square on each.
-    savings = 0 if callable(space.metric) else pulls * space.backend.squared_moves(model.centers, centers)
-    return replace(
+    savings = np.zeros(len(weights))
+    if not callable(space.metric):
+        savings = pulls * space.backend.squared_moves(model.centers, centers) * space.cost_per_square
+    folded = replace(
         model,
         centers=centers,
         baseline=None,  # It tells of the first rows alone.
         sizes=model.sizes + sums.sizes,
         weights=weights,
-        inertias=np.maximum(model.inertias + (sums.inertia - savings) * space.cost_per_square, 0),
+        inertias=np.maximum(model.inertias + (sums.inertia * space.cost_per_square - savings), 0),
         n_missing=model.n_missing + n_missing,
         n_outliers=model.n_outliers + n_outliers,
         n_imputed=model.n_imputed + n_imputed,
     )
+    return folded if callable(space.metric) else with_swaps(model, sums, folded, savings)
 
 
 def _moved_on_sphere(model: Model, sums: ClusterSums) -> tuple[Rows, np.ndarray]:
     """The direction of the sum of each cluster's unit vectors, and its length."""
-    earlier_lengths = np.maximum(model.weights - model.inertias, 0)  # Σw cos = Σw − Σw (1 − cos)
+    earlier_lengths = pulls_of(model.space, model.weights, model.inertias)
     totals = blend(earlier_lengths, model.centers, sums.weights, sums.means)
     lengths, centers = 1 / inverse_lengths_of(totals), model.space.as_centers(totals)
     unmoved = np.flatnonzero((sums.weights == 0) | (lengths == 0))

@@ -131,7 +131,7 @@ def test_each_centre_is_the_mean_of_the_rows_that_it_has_had(metric):
     weights = np.random.default_rng(0).integers(0, 4, len(X)).astype(float)
     points = X.astype(float)
     points /= np.linalg.norm(points, axis=1, keepdims=True) if metric == "cosine" else 1
-    model, labels = KMeans.from_centers(X[:5], metric=metric), []
+    model, labels = KMeans.from_centers(X[:5], metric=metric).rename(list("abcde")), []
     for batch in np.split(np.arange(len(X)), [1, 400, 1000]):
         labels += model.predict(X[batch]).tolist()
         model.partial_fit(X[batch], sample_weight=weights[batch])
@@ -143,6 +143,17 @@ def test_each_centre_is_the_mean_of_the_rows_that_it_has_had(metric):
     assert model.inertia_ == pytest.approx(squares / 2 if metric == "cosine" else squares, rel=1e-9)
     assert model.cluster_sizes_.tolist() == np.bincount(labels).tolist()
     assert (model.labels_ == model.predict(X[1000:])).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_sorted_stream_gets_a_centre_for_each_group(metric):
+    groups = np.random.default_rng(0).normal(10 * np.eye(6)[:, None], 0.1, (6, 200, 6))
+    model = KMeans(6, metric=metric, random_state=0)
+    for group in groups:
+        model.partial_fit(group)
+    assert model.cluster_sizes_.tolist() == [200] * 6
+    assert len({model.predict(group)[0] for group in groups}) == 6
+    assert model.inertia_ == pytest.approx(-model.score(np.concatenate(groups)), rel=1e-6)
 
 
 def test_a_batch_gives_the_same_bits_in_any_form(tmp_path, client):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from daskkm.backends.dense.ranking.ranker import DenseRanker
 from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.nearest import nearest
 from daskkm.backends.dense.scans.panels import Panels, Quantizer, arrange, count_groups, pack
@@ -36,6 +37,9 @@ class DenseBackend(Backend):
 
     def squares_to(self, points: Points, labels: np.ndarray, packed: Panels) -> np.ndarray:
         return _own_squares(points, labels, packed.centers, packed.scales)
+
+    def ranker(self, centers: np.ndarray, n: int) -> DenseRanker:
+        return DenseRanker(centers, self.scales, n)
 
     def squared_distances(self, points: Points, centers: np.ndarray) -> np.ndarray:
         return distances_to_all(points, centers, self.scales)

@@ -8,6 +8,7 @@ from daskkm.backends.exact.distance import Points, read_only
 from daskkm.backends.exact.means import ClusterSums, total_cost
 from daskkm.backends.exact.sums import COUNT
 from daskkm.backends.interface import Assignment, Backend, CachedRows
+from daskkm.backends.ranking import MatrixRanker
 from daskkm.backends.sparse.distance import paired_distances
 from daskkm.backends.sparse.nearest import distances_to_all, nearest
 from daskkm.backends.sparse.seeding import SparseSearch
@@ -34,6 +35,9 @@ class SparseBackend(Backend):
 
     def nearest(self, points: Points, packed: Centers) -> tuple[np.ndarray, np.ndarray]:
         return nearest(points, packed.table)[:2]
+
+    def ranker(self, centers: Rows, n: int) -> MatrixRanker:
+        return MatrixRanker(self.squared_distances, self.pack(centers), len(centers), n)
 
     def squared_distances(self, points: Points, centers: Rows | Centers) -> np.ndarray:
         """The centres may be packed already."""

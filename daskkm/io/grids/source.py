@@ -174,11 +174,11 @@ class GridSource(Source):
         of_features = labelled.dims[self.data.grid.feature_axis]
         dims = [dim for dim in labelled.dims if dim != of_features]
         along = [name for name, coordinate in labelled.coords.items() if of_features in coordinate.dims]
-        is_labels = results.ndim == len(dims)
+        is_labels = results.dtype.kind == "i"
         return xarray.DataArray(
             results,
             labelled.drop_vars(along).coords,
-            dims if is_labels else [*dims, "cluster"],
+            [*dims, "rank" if is_labels else "cluster"][: results.ndim],
             "cluster" if is_labels else "distance",
         )
 

@@ -8,11 +8,13 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+
+import pyarrow as pa
 
 from daskkm.io.files.atomic import copy_access
 from daskkm.io.files.listing import Listing
@@ -25,7 +27,9 @@ INCOMPLETE = "incomplete.parquet"
 
 _STAGING = "_daskkm-staging-"
 _LITTER = (".DS_Store", "desktop.ini", "Thumbs.db")  # which file managers leave behind
-_PART = re.compile(r"part-\d+\.parquet")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION = re.compile(rf"\w*cluster=(\d+|{_HIVE_NULL})")
+_PART = re.compile(rf"({_PARTITION.pattern}/)?part-\d+\.parquet")
 
 
 class Destination:
@@ -79,11 +83,16 @@ class Destination:
         finally:
             self._remove(staging)
 
-    def publish(self, staging: str, files: Sequence[str]) -> None:
-        """Make the staged files the folder's only parts, in this order."""
-        # Equal widths, since pyarrow sorts names as text and Dask as numbers.
-        digits = max(5, len(str(len(files))))
-        parts = {f"part-{i:0{digits}}.parquet": f"{staging}/{file}" for i, file in enumerate(files)}
+    def open(self, path: str) -> Any:
+        """A staged file, for writing."""
+        return self.storage.fs.open(path, "wb") if self.storage.remote else pa.OSFile(path, "wb")
+
+    def task_errors(self) -> AbstractContextManager[None]:
+        return self.storage.errors(f"Cannot write to {self.name} (on a cluster, all workers must share it)")
+
+    def publish(self, staging: str, files: Mapping[str, str]) -> None:
+        """Make the staged files the folder's only parts. `files` gives each part's path its staged name."""
+        parts = {path: f"{staging}/{file}" for path, file in files.items()}
         with self.storage.errors(f"Cannot write to {self.name}"):
             if self.storage.remote:
                 self._copy_in(parts)
@@ -96,15 +105,17 @@ class Destination:
         new, old = staging / "new", staging / "old"
         new.mkdir()
         for name, staged in parts.items():
+            (new / name).parent.mkdir(exist_ok=True)
             move(staged, new / name)
         (new / MARKER).touch()
         if earlier := self._earlier():
             folder, *files = earlier
             if files:
                 strictest = min(files, key=lambda file: (file.stat().st_mode & 0o77, file.name == MARKER))
-                for file in new.iterdir():
-                    copy_access(strictest, file)
-            copy_access(folder, new)
+                for name in (*parts, MARKER):
+                    copy_access(strictest, new / name)
+            for each in {new, *((new / name).parent for name in parts)}:
+                copy_access(folder, each)
         try:
             with suppress(FileNotFoundError):
                 move(self.path, old)
@@ -116,10 +127,14 @@ class Destination:
     def _copy_in(self, parts: Mapping[str, str]) -> None:
         fs, folder = self.storage.fs, self.path
         fs.pipe_file(f"{folder}/{INCOMPLETE}", b"daskkm has not finished writing this folder.\n")
-        stale = [
-            f"{folder}/{name}" for name in self._contents() if _PART.fullmatch(name) and name not in parts
-        ]
-        self.storage.each(lambda path: self.storage.fs.rm_file(path), stale)
+        stale = [name for name in self._contents() if _PART.fullmatch(name) and name not in parts]
+        self.storage.each(lambda name: self.storage.fs.rm_file(f"{folder}/{name}"), stale)
+        if not self.storage.is_object_store:
+            partitions = {posixpath.dirname(name) for name in parts} - {""}
+            for name in set(map(posixpath.dirname, stale)) - partitions - {""}:
+                fs.rmdir(f"{folder}/{name}")
+            for name in partitions:
+                fs.makedirs(f"{folder}/{name}", exist_ok=True)
         self.storage.each(lambda name: self._put(parts[name], f"{folder}/{name}"), list(parts))
         fs.pipe_file(f"{folder}/{MARKER}", b"")
         fs.rm_file(f"{folder}/{INCOMPLETE}")
@@ -158,7 +173,17 @@ class Destination:
                 self.storage.fs.rmdir(staging)
 
     def _contents(self) -> dict[str, Any]:
-        named = {posixpath.basename(path): info for path, info in self.storage.entries(self.path).items()}
+        """What is in the folder, by name. A cluster's own folder gives what is in it instead."""
+        found = self._entries(self.path)
+        partitions = [name for name in found if _PARTITION.fullmatch(name) and _is_folder(found[name])]
+        listed = self.storage.each(self._entries, [f"{self.path}/{name}" for name in partitions])
+        for partition, entries in zip(partitions, listed, strict=True):
+            del found[partition]
+            found |= {f"{partition}/{name}": info for name, info in entries.items()}
+        return found
+
+    def _entries(self, folder: str) -> dict[str, Any]:
+        named = {posixpath.basename(path): info for path, info in self.storage.entries(folder).items()}
         return {name: named[name] for name in named if not name.startswith(_STAGING) and name not in _LITTER}
 
     def _overlaps(self, listing: Listing) -> bool:
@@ -176,6 +201,21 @@ class Destination:
         parent = next(parent for parent in Path(self.path).parents if parent.exists())
         if not (parent.is_dir() and os.access(parent, os.W_OK)):
             raise PermissionError(f"Cannot write {self.name}: {parent} is not a writable folder.")
+
+
+def numbered_parts(files: Sequence[str]) -> dict[str, str]:
+    """Equal widths, since pyarrow sorts names as text and Dask as numbers."""
+    digits = max(5, len(str(len(files))))
+    return {f"part-{i:0{digits}}.parquet": file for i, file in enumerate(files)}
+
+
+def partition_part(column: str, cluster: int) -> str:
+    """The path of a cluster's file, in Hive's layout. −1 stands for null."""
+    return f"{column}={_HIVE_NULL if cluster < 0 else cluster}/part-00000.parquet"
+
+
+def _is_folder(info: Mapping[str, Any]) -> bool:
+    return info["type"] == "directory" and not info.get("islink")
 
 
 def _is_output(name: str, info: Mapping[str, Any]) -> bool:

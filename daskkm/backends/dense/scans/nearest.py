@@ -125,7 +125,7 @@ def _recheck(points: Points, panels: Panels, bounds: Bounds, staged: np.ndarray,
         bounds.lower[group, i] = least
         sibling = next_least if leads else sibling
     bounds.lower[panels.groups[label], i] = min(sibling, HUGE**0.5)
-    bounds.labels[i], bounds.upper[i] = label, _ceiling(best, panels)
+    bounds.labels[i], bounds.upper[i] = label, ceiling(best, panels)
 
 
 @helper
@@ -134,5 +134,5 @@ def _floor(square: float, panels: Panels) -> np.float32:
 
 
 @helper
-def _ceiling(square: float, panels: Panels) -> np.float32:
+def ceiling(square: float, panels: Panels) -> np.float32:
     return float32(np.sqrt(square) * panels.unit * UP + _ROUNDING)

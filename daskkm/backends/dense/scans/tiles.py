@@ -20,17 +20,10 @@ from daskkm.simd.vectors import LANES, STACK, if_less, minimum, multiply_add, re
 @routine
 def scan_tiles(points: Points, panels: Panels, bounds: Bounds, work: Workspace, count: int) -> None:
     """Give the suspects a leading centre and new bounds. With several groups, they must be consecutive."""
-    n_features = points.rows.shape[1]
-    ahead = LANES * (1 + look_ahead(points) // LANES)
-    for slot in strides(count, count + ahead + LANES, 1):
-        work.rows[uint64(slot)] = work.rows[uint64(count - 1)]
-    for slot in range(count + ahead + LANES):
-        work.starts[slot] = work.rows[slot] * uint64(n_features)
-    for at in strides(0, ahead, LANES):
-        _fetch_tile(points, work, at, 0)
+    ahead = start_tiles(points, work, count)
     norms, groups = work.spare[0], work.spare[1]
     for at in strides(0, count, LANES):
-        norm = _stage_tile(points, panels, work, at, at + ahead)
+        norm = stage_tile(points, panels, work, at, at + ahead)
         best = sibling = leading = splat(FAR, LANES)
         for group in strides(0, panels.n_groups, 1):
             least, next_least = _two_least(panels, group, work.tile, norm)
@@ -48,13 +41,27 @@ def scan_tiles(points: Points, panels: Panels, bounds: Bounds, work: Workspace, 
 
 
 @helper
+def start_tiles(points: Points, work: Workspace, count: int) -> int:
+    """Find the suspects' values, and begin to load them. Returns how many rows ahead to keep loading."""
+    n_features = points.rows.shape[1]
+    ahead = LANES * (1 + look_ahead(points) // LANES)
+    for slot in strides(count, count + ahead + LANES, 1):
+        work.rows[uint64(slot)] = work.rows[uint64(count - 1)]
+    for slot in range(count + ahead + LANES):
+        work.starts[slot] = work.rows[slot] * uint64(n_features)
+    for at in strides(0, ahead, LANES):
+        _fetch_tile(points, work, at, 0)
+    return ahead
+
+
+@helper
 def _fetch_tile(points: Points, work: Workspace, at: int, feature: int) -> None:
     for lane in range(LANES):
         prefetch(points.rows, work.starts[uint64(at + lane)] + feature)
 
 
 @helper
-def _stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming: int) -> Any:
+def stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming: int) -> Any:
     """Shift and scale LANES rows, while later ones start loading. Returns their squared norms."""
     n_features, norms = points.rows.shape[1], splat(float32(0), LANES)
     factors = take(points.factors, work.rows, at) if points.factors.size else splat(1.0, LANES)
@@ -72,18 +79,21 @@ def _stage_tile(points: Points, panels: Panels, work: Workspace, at: int, coming
 
 
 @helper
+def tile_scores(panels: Panels, place: int, first: int, tile: np.ndarray, norms: Any, masks: Any) -> Any:
+    """Of a tile against STACK centres from `place` on, tagged with their places after `first`."""
+    n_terms = panels.values.shape[1]
+    scores, start = splat_run(panels.norms, place) + norms, (place & -LANES) * n_terms + (place & LANES - 1)
+    for term in strides(0, n_terms * LANES, LANES):
+        scores = multiply_add(splat_run(panels.values, start + term), load(tile, term, LANES), scores)
+    return with_low_bits(scores, masks, splat_run(panels.tags, place - first))
+
+
+@helper
 def _two_least(panels: Panels, group: int, tile: np.ndarray, norms: Any) -> tuple[Any, Any]:
-    n_terms, first = panels.values.shape[1], group * panels.group_size
     least = next_least = splat(FAR, LANES)
-    masks = splat(int32(panels.tag_mask), LANES)
+    first, masks = group * panels.group_size, splat(int32(panels.tag_mask), LANES)
     for place in strides(first, min(first + panels.group_size, len(panels.centers)), STACK):
-        scores, start = (
-            splat_run(panels.norms, place) + norms,
-            (place & -LANES) * n_terms + (place & LANES - 1),
-        )
-        for term in strides(0, n_terms * LANES, LANES):
-            scores = multiply_add(splat_run(panels.values, start + term), load(tile, term, LANES), scores)
-        for tagged in registers(with_low_bits(scores, masks, splat_run(panels.tags, place - first))):
+        for tagged in registers(tile_scores(panels, place, first, tile, norms, masks)):
             least, next_least = admit(least, next_least, tagged)
     return least, next_least
 

@@ -1,0 +1,1 @@
+"""Each row's few nearest centres, exactly, from the rounded scans."""

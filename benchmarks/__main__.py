@@ -5,7 +5,19 @@ import inspect
 import os
 from pathlib import Path
 
-from benchmarks import calls, census, interfaces, one_feature, peers, raw_tables, scale, scaling, sources
+from benchmarks import (
+    calls,
+    census,
+    interfaces,
+    one_feature,
+    outputs,
+    peers,
+    raw_tables,
+    scale,
+    scaling,
+    sources,
+    updating,
+)
 from benchmarks.harness import Job
 
 SUITES = {
@@ -25,6 +37,10 @@ SUITES = {
         interfaces.labels,
         interfaces.select_k,
         interfaces.start_up,
+        updating.batches,
+        updating.refresh,
+        outputs.n_nearest,
+        outputs.partitions,
         calls.arrays,
         calls.files,
         scale.memory,

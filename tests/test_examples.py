@@ -13,6 +13,7 @@ SCRIPTS = {  # the arguments, and lines that must be printed
     "raw_table.py": ([], ["50%: 2 km for 7, around 08:3", "paid by cash (80%), card (20%)", "in segment 1"]),
     "ages.py": ([], ["36.25    15.33", "45.90    18.56", "4   47.89    19.50  1095.389"]),
     "larger_than_memory.py": (["6"], ["within 150MB", "Wrote 3,000,000 labels"]),
+    "curation.py": ([], ["Removed 1,000 near-duplicates", "and at most 10 of each"]),
     "embeddings.py": ([], ["astronomy", "baking", "chess", "gardening", "sailing"]),
 }
 

@@ -50,11 +50,12 @@ def _run_jobs(folder: Path, dtype: str) -> None:
         clustering.fit(data, k, model, seed=0, max_iter=8, **options)
 
     fit(table(300_000, 1), 4)
-    fit(table(3000, 64), 400, tol=0)
+    fit(table(3000, 64), 400, tol=0, labels=str(folder / "wide"), n_nearest=2)
     narrow = table(30_000, 4)
     fit(narrow, 4, metric="cosine", init="k-means++")
     fit(narrow, 4, scale="robust", missing="impute", outliers="exclude", checkpoint=folder / "checkpoint")
     fit(narrow, 4, columns=["x1,x2,x3"], weight="x0", scale="standard", tol=0, labels=str(folder / "labels"))
+    clustering.predict(model, narrow, str(folder / "nearest"), n_nearest=2)
     clustering.select_k(narrow, "2:3", criterion="silhouette", seed=0)
 
 

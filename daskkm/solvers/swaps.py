@@ -105,7 +105,7 @@ def _after_merges(model: Model, pool: _Clusters, most: int) -> _Clusters:
     """The cheapest pairs that share no cluster. Each goes by the number of its heavier old part."""
     partners, costs = _merge_costs(model, pool)
     claims, is_left = np.where(pool.numbers == _NEW, -1, pool.weights), np.ones(len(costs), bool)
-    pairs = []
+    pairs: list[list[int]] = []
     for j in np.argsort(costs, kind="stable")[: min(2 * most, np.isfinite(costs).sum())].tolist():
         if is_left[j] and is_left[partners[j]] and len(pairs) < most:
             pairs.append(sorted((j, partners[j]), key=lambda i: (-claims[i], i)))

@@ -22,7 +22,7 @@ _CPU = LANES, HAS_QUADS, QUAD_OFFSET  # what the layout depends on
 _WORK_FOR_GROUPS = 5200  # k × (d + 4), up to which it is quicker to scan a suspect against all centres
 _WORK_PER_BOUND = 48  # the fewest vector operations in a group that repay keeping a bound for it
 _FINEST_SPREAD = -416  # as a power of two: a scan must not tell apart what float64's squares cannot
-LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
+_LARGEST_GROUP = 4096  # a centre's place in its group takes up to 12 low bits of its score
 
 
 class Quantizer(NamedTuple):
@@ -117,7 +117,7 @@ def group_size(k: int, n_features: int, work: int = _WORK_PER_BOUND) -> int:
         return n_panels * LANES
     worthwhile = -(-work // (n_features + 4)) * 16 // LANES
     affordable = -(-n_panels // max(16, n_features // 2))
-    return min(max(worthwhile, affordable) * LANES, n_panels * LANES, LARGEST_GROUP)
+    return min(max(worthwhile, affordable) * LANES, n_panels * LANES, _LARGEST_GROUP)
 
 
 def count_groups(k: int, n_features: int) -> int:
@@ -162,12 +162,11 @@ def pack(
     order: np.ndarray | None = None,
     ranks: np.ndarray | None = None,
     quantizer: Quantizer | None = None,
-    size: int | None = None,
 ) -> Panels:
     """Lay out centres in the given order. Without one, no bounds will be kept, so groups can be larger."""
     k, n_features = centers.shape
     n_places = k + -k % LANES
-    size = size or group_size(k, n_features, _WORK_PER_BOUND * (5 if order is None else 1))
+    size = group_size(k, n_features, _WORK_PER_BOUND * (5 if order is None else 1))
     labels = np.full(n_places, k, np.uint32)
     labels[:k] = np.arange(k) if order is None else order
 

@@ -8,11 +8,13 @@ from daskkm.version import __version__ as __version__
 if TYPE_CHECKING:
     from daskkm.api.dataset import Dataset, read_array, read_csv, read_parquet
     from daskkm.api.estimator import KMeans, load
+    from daskkm.api.hierarchical import HierarchicalKMeans
     from daskkm.api.select_k import Selection, select_k
     from daskkm.deploy.launch import cluster
 
 __all__ = [
     "Dataset",
+    "HierarchicalKMeans",
     "KMeans",
     "Selection",
     "cluster",
@@ -31,6 +33,7 @@ _HOMES = {
     "read_parquet": "api.dataset",
     "cluster": "deploy.launch",
     "KMeans": "api.estimator",
+    "HierarchicalKMeans": "api.hierarchical",
     "load": "api.estimator",
     "Selection": "api.select_k",
     "select_k": "api.select_k",

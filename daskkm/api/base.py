@@ -23,6 +23,8 @@ class BaseKMeans(
 ):
     """A subclass adds its parameters, named as the fields of `Settings` are."""
 
+    _solve = staticmethod(fit)
+
     def fit(self, X: types.Data, y: object = None, sample_weight: types.Weights = None) -> Self:
         """Find the centres.
 
@@ -43,7 +45,7 @@ class BaseKMeans(
         settings = self._settings()
         source = open_features(X, settings, sample_weight)
         with self._watching() as observer:
-            model, labels = fit(source, settings, observer)
+            model, labels = self._solve(source, settings, observer)
         self._inherits_missing = settings.missing != self.missing
         return self._adopt(model, source, labels)
 

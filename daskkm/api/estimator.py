@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from daskkm.api.hierarchical import HierarchicalKMeans
 from daskkm.api.updating import UpdatingMixin
 from daskkm.io.files.atomic import PathLike
 from daskkm.model.file import load_model
@@ -152,8 +153,8 @@ class KMeans(UpdatingMixin):
         self.random_state = random_state
 
 
-def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
-    """Open a model that `KMeans.save` or `daskkm fit` wrote.
+def load(path: PathLike, *, metric: Metric | None = None) -> KMeans | HierarchicalKMeans:
+    """Open a model that `save` or `daskkm fit` wrote.
 
     Parameters
     ----------
@@ -164,7 +165,7 @@ def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
 
     Returns
     -------
-    KMeans
+    KMeans or HierarchicalKMeans
         Fitted, with the parameters of its fit. It has no `labels_`.
 
     Examples
@@ -173,6 +174,9 @@ def load(path: PathLike, *, metric: Metric | None = None) -> KMeans:
     """
     model = load_model(path, metric)
     settings: dict[str, Any] = model.settings | {"metric": model.space.metric, "random_state": model.seed}
+    if model.tree:
+        del settings["init"]
+        return HierarchicalKMeans(**settings)._adopt(model)
     if settings["init"] in GIVEN_STARTS:  # The start is not stored, so a new fit goes on from here.
         is_refreshed, settings["init"] = settings["init"] == "model", model.centers.copy()
         if is_refreshed:

@@ -105,6 +105,8 @@ class FittedEstimator(BaseEstimator):
     def breaks_(self) -> np.ndarray:
         """For one feature: the borders between the clusters, ascending."""
         if (breaks := self._model.breaks) is None:
+            if self._model.tree:
+                raise AttributeError("A tree has no breaks_. KMeans finds the best ones for one feature.")
             n_encoded = len(self._model.feature_names)
             has = f"{n_encoded} features" if n_encoded > 1 else "a function as its metric"
             raise AttributeError(

@@ -6,8 +6,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.sums import add_costs
 from daskkm.backends.interface import Packed
+from daskkm.backends.trees.descent import Descent
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.sparse_rows import Rows, stored_values
@@ -29,9 +31,10 @@ class Labeler:
         """Given the source, a dense model meets sparse rows as they are, and not with their zeros."""
         model = model.for_sparse_rows if source and source.sparse else model
         self._space, self._centers = model.space, model.centers
+        self._descent = model.tree and Descent(model.tree, model.space.backend)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_space": self._space, "_centers": self._centers}
+        return {"_space": self._space, "_centers": self._centers, "_descent": self._descent}
 
     @cached_property
     def _packed(self) -> Packed:
@@ -39,7 +42,7 @@ class Labeler:
 
     def labels(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
-        return spread(self._space.backend.labels(points, self._packed).view(np.int32), usable, -1)
+        return spread(self._labels(points).view(np.int32), usable, -1)
 
     def distances(self, rows: Rows) -> np.ndarray:
         points, usable, _ = self._space.admit(rows)
@@ -50,7 +53,7 @@ class Labeler:
     def label(self, rows: Rows) -> Labelled:
         space = self._space
         points, usable, _ = space.admit(rows)
-        labels, squares = space.backend.nearest(points, self._packed)
+        labels, squares = self._nearest(points)
         outliers = None if space.fence is None else spread(space.outside(points.rows), usable, False)
         distances = spread(space.to_distances(squares), usable, np.nan)
         return Labelled(spread(labels.view(np.int32), usable, -1), distances, outliers)
@@ -58,7 +61,21 @@ class Labeler:
     def add_costs(self, totals: np.ndarray, rows: Rows, weights: np.ndarray | None) -> None:
         """Count each row in its cluster's exact totals, and add its weighted squared distance."""
         points = self._space.admit(self._space.onto_fence(rows), weights).points
-        add_costs(totals, *self._space.backend.nearest(points, self._packed), points.weights)
+        add_costs(totals, *self._nearest(points), points.weights)
+
+    def _labels(self, points: Points) -> np.ndarray:
+        return (
+            self._descent.labels(points)
+            if self._descent
+            else self._space.backend.labels(points, self._packed)
+        )
+
+    def _nearest(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            self._descent.nearest(points)
+            if self._descent
+            else self._space.backend.nearest(points, self._packed)
+        )
 
 
 _labelers: WeakKeyDictionary[Model, Labeler] = WeakKeyDictionary()

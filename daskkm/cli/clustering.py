@@ -33,6 +33,9 @@ def fit(
             metavar="auto|k-means++|random|diagonal|MODEL", help="How to start. A model's file refreshes it."
         ),
     ] = "auto",
+    branching: Annotated[
+        str | None, Option(metavar="auto|N", help="Grow a tree of k leaves, with up to N children a node.")
+    ] = None,
     n_init: Annotated[int | None, Option(help="Restarts; the lowest inertia wins.")] = None,
     max_iter: options.MaxIter = 300,
     tol: options.Tol = DEFAULT_TOL,
@@ -60,6 +63,7 @@ def fit(
         metric=metric, scale=scale, missing=missing, outliers=outliers, memory_limit=memory_limit,
         checkpoint=checkpoint, random_state=seed,
         features=parse_features(features), feature_weights=parse_feature_weights(feature_weights),
+        branching=int(branching) if branching and branching.isdecimal() else branching,
     )  # fmt: skip
     from daskkm.apply.label_columns import LabelOptions
     from daskkm.apply.labels import check_destination, write_labels
@@ -68,6 +72,7 @@ def fit(
     from daskkm.model.file import check_model_path, save_model
     from daskkm.solvers import fit as solver
     from daskkm.solvers.learning import open_features
+    from daskkm.solvers.trees.fit import fit_tree
     from daskkm.views import json_output, sheets, terminal
 
     check_apart(output=output, labels=labels, checkpoint=checkpoint)
@@ -85,7 +90,7 @@ def fit(
             "Each of --keep, --prefix, --n-nearest and --partition-by-cluster needs --labels DIR."
         )
     with job(workers, scheduler, cluster, tol) as watcher:
-        model = solver.fit(source, settings, watcher).model
+        model = (fit_tree if settings.branching else solver.fit)(source, settings, watcher).model
         if output:
             save_model(model, output)
         if labels:

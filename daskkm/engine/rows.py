@@ -23,7 +23,7 @@ from daskkm.engine.executors.choice import open_executor
 from daskkm.engine.executors.interface import Executor
 from daskkm.engine.executors.threads import Threads
 from daskkm.engine.graphs import combined
-from daskkm.engine.memory import MemoryLimit, MemoryPlan
+from daskkm.engine.memory import MemoryLimit, MemoryPlan, Needs
 from daskkm.engine.needs import NO_SAMPLES, Samples, fit_needs
 from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
@@ -35,6 +35,8 @@ from daskkm.io.source import Source
 from daskkm.model.space import Space
 
 T = TypeVar("T")
+
+FitNeeds = Callable[[Space, int, int, int, Samples, int], Needs]  # `fit_needs`, or a solver's own
 
 _sample_names = count()
 
@@ -68,9 +70,10 @@ class ShardedRows:
         k: int,
         memory_limit: MemoryLimit = None,
         samples: Samples = NO_SAMPLES,
+        needs: FitNeeds = fit_needs,
     ) -> Iterator[ShardedRows]:
         source = source.underlying() if space.sparse else source.underlying().densified()
-        needs_of = partial(fit_needs, space, source.dtype.itemsize, k, source.reader_bytes, samples)
+        needs_of = partial(needs, space, source.dtype.itemsize, k, source.reader_bytes, samples)
         if space.sparse:
             needs_of = partial(sparse_fit_needs, source, k, samples.plain)
         with open_executor(memory_limit) as executor:

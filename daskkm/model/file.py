@@ -19,6 +19,7 @@ from daskkm.model.fitted import Model, Step
 from daskkm.model.schema_format import schema_facts, schema_of, upgraded
 from daskkm.model.settings import CHOICES, GIVEN_STARTS, LARGEST_FEATURE_WEIGHT, Settings
 from daskkm.model.space import LARGEST_VALUE, Metric, Space
+from daskkm.model.tree_format import tree_arrays, tree_columns, tree_of
 from daskkm.sparse_rows import Rows, SparseRows, stored_values
 
 FORMAT_VERSION = 2
@@ -74,8 +75,10 @@ def save_model(model: Model, path: PathLike) -> None:
             center_column(model.centers),
         ],
         names=["cluster", "size", "weight", "inertia", "center"],
-        metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays)},
+        metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays + tree_arrays(model.tree))},
     )
+    for name, column in (tree_columns(model.tree, len(size)) if model.tree else {}).items():
+        table = table.append_column(name, column)
     if model.names:  # for joins in SQL; daskkm reads those that the checksum covers
         table = table.add_column(1, "name", pa.array(facts["names"], pa.string()))
     with replacing(path) as file:
@@ -105,6 +108,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         history=[Step(*step) for step in facts["history"]],
         names={cluster: name for cluster, name in enumerate(facts.get("names", ())) if name is not None},
         baseline=facts["baseline"],
+        tree=facts["tree"],
         terms=facts.get("terms"),
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
@@ -123,7 +127,9 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
                 columns = [table[name].combine_chunks() for name in ("size", "weight", "inertia", "center")]
                 floats = [numbers(column, np.dtype(float)) for column in columns[:3]]
                 arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:]), centers_in(columns[3])]
-                if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays):
+                is_tree = "branching" in facts["settings"]
+                facts["tree"] = tree_of(table, np.asarray(arrays[3])) if is_tree else None
+                if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays + tree_arrays(facts["tree"])):
                     facts = upgraded(facts) if facts["format_version"] == 1 else facts
                     _check_sense(facts, *arrays)
                     n_numbers = int(schema_of(facts["schema"]).gappy.sum())
@@ -189,4 +195,7 @@ def _are_texts(values: Any) -> bool:
 
 
 def _digest(text: bytes, arrays: list[np.ndarray]) -> bytes:
-    return hashlib.sha256(b"".join([text, *(array.tobytes() for array in arrays)])).hexdigest().encode()
+    digest = hashlib.sha256(text)
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest().encode()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskkm.backends.trees.tree import Tree
 from daskkm.io.columns.features import listing
 from daskkm.io.columns.schema import Schema
 from daskkm.io.opening import open_source
@@ -44,6 +45,7 @@ class Model:
     seed: int
     settings: dict[str, Any]  # `Settings.described()`
     names: Mapping[int, str] = field(default_factory=dict)  # of the clusters that have one
+    tree: Tree | None = None  # if rows descend one; its leaves are the centres
     baseline: Baseline | None = None  # for drift, which does less without it
     terms: list[str] | None = None  # what people know the columns of sparse rows by
 
@@ -82,7 +84,7 @@ class Model:
     def breaks(self) -> np.ndarray | None:
         """The borders between the clusters of one feature, ascending. A function as metric tells of none."""
         first = self.schema.features[0]
-        if len(self.feature_names) > 1 or callable(self.space.metric):
+        if len(self.feature_names) > 1 or callable(self.space.metric) or self.tree:
             return None
         centers = np.unique(self.centers[self.sizes > 0])
         return first.in_units((centers[:-1] + centers[1:]) / 2)
@@ -129,4 +131,4 @@ class Model:
                 f"X has {source.n_features} features, "
                 f"but KMeans is expecting {len(self.feature_names)} features as input."
             )
-        return source.densified() if self.space.needs_dense_rows else source
+        return source.densified() if self.space.needs_dense_rows or self.tree else source

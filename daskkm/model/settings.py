@@ -44,6 +44,7 @@ class Settings:
     random_state: Any = None
     features: Any = None
     feature_weights: Any = None
+    branching: int | str | None = None  # None for a flat fit
     refreshes: Any = field(default=None, kw_only=True)  # the model that `init` is the centres of, if any
 
     def __post_init__(self) -> None:
@@ -75,6 +76,10 @@ class Settings:
                 'metric="cosine" cannot be combined with feature_weights: they would change every direction.'
             )
         self._described_features()
+        if self.branching is not None:
+            check_branching(self.branching)
+            if not self.searches:
+                raise ValueError("branching cannot be combined with init: each node finds its own start.")
 
     @property
     def feature_kinds(self) -> list[tuple[str, str]]:
@@ -93,7 +98,12 @@ class Settings:
     @property
     def needs_dense_rows(self) -> bool:
         """These look at every column of a row, whether it is stored or not."""
-        return callable(self.metric) or self.outliers == "exclude" or self.missing == "impute"
+        return (
+            callable(self.metric)
+            or self.outliers == "exclude"
+            or self.missing == "impute"
+            or bool(self.branching)
+        )
 
     @property
     def searches(self) -> bool:
@@ -106,6 +116,7 @@ class Settings:
 
     def described(self) -> dict[str, Any]:
         """The settings that bear on the result, as JSON can hold them."""
+        branching = self.branching if self.branching in (None, "auto") else int(self.branching)
         return {
             "n_clusters": int(self.n_clusters),
             "init": self._described_init(),
@@ -118,7 +129,7 @@ class Settings:
             "outliers": self.outliers,
             "features": self._described_features(),
             "feature_weights": self._described_weights(),
-        }
+        } | ({"branching": branching} if branching else {})
 
     def _described_init(self) -> str:
         if not self.start_is_given:
@@ -170,6 +181,11 @@ class Settings:
 def _is_collection(value: Any) -> bool:
     """With an order, and more than one use in it."""
     return isinstance(value, Collection) and not isinstance(value, str | bytes | set | frozenset)
+
+
+def check_branching(value: Any) -> None:
+    if not (value == "auto" if isinstance(value, str) else isinstance(value, Integral) and int(value) >= 2):
+        raise ValueError(f'branching must be "auto" or a whole number, 2 or more; got {value!r}.')
 
 
 def check_count(name: str, value: Any) -> None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskkm.engine.needs import Samples
+from daskkm.engine.needs import Samples, fit_needs
+from daskkm.engine.rows import FitNeeds
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model, Step
 from daskkm.model.refresh import warning_of_moves
@@ -51,9 +52,7 @@ def fit(source: Source, settings: Settings, observer: Observer) -> Fitted:
         )
         best = min(solutions, key=lambda solution: solution.inertia)
         rows = fitter.prepared.rows
-        is_flat = source.in_memory and source.grid_shape is None
-        has_all_rows = is_flat and rows.statistics.n_rows == rows.executor.n_rows
-        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if has_all_rows else None)
+        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if fitter.can_label else None)
 
 
 class Fitter(NamedTuple):
@@ -70,7 +69,12 @@ class Fitter(NamedTuple):
     @classmethod
     @contextmanager
     def open(
-        cls, source: Source, settings: Settings, sample_size: Callable[[int, int], int], observer: Observer
+        cls,
+        source: Source,
+        settings: Settings,
+        sample_size: Callable[[int, int], int],
+        observer: Observer,
+        needs: FitNeeds = fit_needs,
     ) -> Iterator["Fitter"]:
         """`sample_size(n_features, n_rows)` is how many rows the start needs on the driver."""
         checkpoint = Checkpoint(settings.checkpoint)
@@ -104,13 +108,19 @@ class Fitter(NamedTuple):
             )
             if sparse and settings.searches:
                 on_driver = Samples(SparseEffort.foreseen(source, settings).most_rows)
-            with encoded.rows(on_driver) as rows:
+            with encoded.rows(on_driver, needs) as rows:
                 prepared = (SparsePrepared if sparse else Prepared)(
                     rows, encoded, settings, seed, sample_rows, checkpoint, fingerprint is None
                 )
                 yield cls(source, prepared, settings, seed, checkpoint, observer, encoded.n_imputed)
         finally:
             checkpoint.save()
+
+    @property
+    def can_label(self) -> bool:
+        """Whether the labels of the fit's own rows are those that `predict` would give."""
+        rows, is_flat = self.prepared.rows, self.source.in_memory and self.source.grid_shape is None
+        return is_flat and rows.statistics.n_rows == rows.executor.n_rows
 
     def effort(self, k: int) -> Effort:
         return Effort(k, self.source.n_features, self.prepared.rows.statistics.n_weighty, self.settings.tol)

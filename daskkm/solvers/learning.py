@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskkm.engine.needs import Samples, pass_needs
+from daskkm.engine.needs import Samples, fit_needs, pass_needs
 from daskkm.engine.one_pass import one_pass
-from daskkm.engine.rows import ShardedRows
+from daskkm.engine.rows import FitNeeds, ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES
 from daskkm.io.columns.features import listing
 from daskkm.io.columns.schema import Feature, Schema
@@ -94,7 +94,7 @@ class Encoded:
         return np.concatenate([block.rows for block in chunk.blocks(0, chunk.n_rows, 2**10)])
 
     @contextmanager
-    def rows(self, samples: Samples) -> Iterator[ShardedRows]:
+    def rows(self, samples: Samples, needs: FitNeeds = fit_needs) -> Iterator[ShardedRows]:
         """The rows to fit, with their gaps filled if that is asked for."""
         source, settings, medians = self.source, self._settings, None
         once = partial(self._checkpoint.once, "medians", Medians)
@@ -105,7 +105,7 @@ class Encoded:
             medians = self._medians = once(partial(self._medians_of_numbers, narrow))
             source = source.select(Request(features=_hinted(source.schema, medians).features))
         with ShardedRows.open(
-            source, self.space, settings.n_clusters, settings.memory_limit, samples
+            source, self.space, settings.n_clusters, settings.memory_limit, samples, needs
         ) as rows:
             if learns_medians:
                 medians = medians or once(partial(self._medians_of_rows, rows))

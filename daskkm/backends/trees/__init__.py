@@ -1,0 +1,1 @@
+"""Trees of centres: their shape, the descent of rows through them, and bisection."""

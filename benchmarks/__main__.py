@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     calls,
     census,
+    describing,
     interfaces,
     one_feature,
     outputs,
@@ -41,6 +42,8 @@ SUITES = {
         updating.refresh,
         outputs.n_nearest,
         outputs.partitions,
+        describing.drift,
+        describing.summaries,
         calls.arrays,
         calls.files,
         scale.memory,

@@ -63,6 +63,7 @@ def test_notebook(tmp_path, monkeypatch):
     pages = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     for title in ("Dataset of 800,000 rows", "Best k: 5", "5 clusters of 800,000 rows"):
         assert title in pages
+    assert "5 clusters on 800,000 rows" in pages and "Has its unit changed?" in pages
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     assert "<progress" in runner.frames and "<progress" not in pages
     assert "interrupted, then fitted 800000" in "".join(output.get("text", "") for output in outputs)

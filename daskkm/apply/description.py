@@ -2,6 +2,7 @@
 
 import os
 from datetime import date
+from functools import partial
 from typing import NamedTuple
 
 from daskkm.apply.column_tallies import Numbers
@@ -16,7 +17,7 @@ from daskkm.model.fitted import Model
 
 
 class Description(NamedTuple):
-    summary: Summary
+    summary: Summary | None  # None if the model's own figures tell as much
     drift: Comparison | None
     preview: Preview
     times: Numbers | None  # the first column of dates or timestamps, which tells the period of the data
@@ -36,15 +37,16 @@ def describe(
 def describe_for_report(
     model: Model, source: Source, columns: Columns, limit: MemoryLimit, with_drift: bool
 ) -> Description:
+    preview, modified = partial(preview_with_exemplars, model, source, limit), _modified(source)
     asked = {feature.column: feature.kind for feature in described_columns(model, source, columns)}
     times = _time_columns(model, source, asked)
     wanted = asked | dict.fromkeys(times[:1], "number")
+    if not (wanted or with_drift):
+        return Description(None, None, preview(), None, modified)
     summary, drift = describe(model, source, wanted, limit, with_drift)
     period = next((c for c in summary.columns if isinstance(c, Numbers) and c.feature.column in times), None)
     summary = summary._replace(columns=summary.columns[: len(asked)])
-    return Description(
-        summary, drift, preview_with_exemplars(model, source, limit), period, _modified(source)
-    )
+    return Description(summary, drift, preview(), period, modified)
 
 
 def _time_columns(model: Model, source: Source, asked: dict[str, str]) -> list[str]:

@@ -66,7 +66,7 @@ def write_report(model: Model, path: PathLike, rows: Description | None, title: 
 <header><h1>{title}</h1><dl>{facts}</dl></header>
 {"".join(_clusters(model, rows))}
 <h2>The fitted model</h2>
-{"".join(_fit(model, with_notes=rows is not None))}
+{"".join(_fit(model, with_notes=bool(rows and rows.summary)))}
 <footer>daskkm {__version__} · {escape(settings)}</footer>
 </main>
 </html>
@@ -91,7 +91,7 @@ def _provenance(model: Model, rows: Description | None) -> Iterator[tuple[str, s
 
 
 def _clusters(model: Model, rows: Description | None) -> Iterator[str]:
-    overview = Overview(rows.summary) if rows else FitOverview(model)
+    overview = Overview(rows.summary) if rows and rows.summary else FitOverview(model)
     examples = example_texts(overview, rows.preview.exemplars if rows else None)
     drift = drift_sheet(rows.drift, _MOST_CARDS) if rows and rows.drift else None
     if drift and drift.notes:  # It puts all that follows in doubt.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from daskkm.simd.sorting import MOST_SORTED_COLUMNS, is_canonical, sort_rows
+from daskkm.simd.sorting import is_canonical, sort_rows
 
 Rows: TypeAlias = Any  # a 2-D NumPy array, or SparseRows
 
@@ -188,7 +188,7 @@ def canonical(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width
     rows = SparseRows(starts, columns, values, width)
     if is_canonical(*rows.csr):
         return rows
-    if width <= MOST_SORTED_COLUMNS and (ordered := sort_rows(*rows.csr)):
+    if ordered := sort_rows(*rows.csr, width):
         rows = SparseRows(starts, *ordered, width)
     else:
         from scipy.sparse import csr_array

@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 FitNeeds = Callable[[Space, int, int, int, Samples, int], Needs]  # `fit_needs`, or a solver's own
 
+_MOST_SPARSE_CANCELLATION = 2.0**14
+
 _sample_names = count()
 
 
@@ -153,7 +155,8 @@ class ShardedRows:
         """Give each row its nearest centre, and add up each cluster."""
         assignment = Assignment(packed, anchors if self.space.sparse else padded(anchors), self.grid)
         totals = self.reduce("assign", partial(steps.totals, assignment), operator.add)
-        return self.space.backend.cluster_sums(totals, centers, assignment)
+        sums = self.space.backend.cluster_sums(totals, centers, assignment)
+        return self._remeasured(sums, packed) if self.space.sparse else sums
 
     def labels(self, centers: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """The rank of each row's nearest centre. Only for rows on the driver, with none left out."""
@@ -186,6 +189,13 @@ class ShardedRows:
         """The rows furthest from their nearest centre, worst first, with their squared distances."""
         step = partial(steps.worst_fitted, self.space.backend.pack(centers), n_rows)
         return self.reduce("sample", step, partial(steps.worse, n_rows))
+
+    def _remeasured(self, sums: ClusterSums, packed: Packed) -> ClusterSums:
+        """Sparse totals have no anchors to move. If their inertia has lost digits, each row is measured."""
+        if sums.costs.sum() > _MOST_SPARSE_CANCELLATION * sums.inertia.sum():
+            totals = self.reduce("assign", partial(steps.tally, [(packed, len(sums.sizes))]), operator.add)
+            sums = sums._replace(inertia=np.array(list(map(total_cost, totals))))
+        return sums._replace(costs=sums.inertia)
 
     def _no_rows_left(self) -> ValueError:
         gaps = self.executor.map_reduce("read", steps.count_gaps, operator.add)

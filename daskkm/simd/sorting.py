@@ -1,17 +1,17 @@
 """Brings compressed sparse rows into their one form. Vectorizers leave each row's columns in any order."""
 
+from typing import Any
+
 import numpy as np
 from numba import int64, uint64
 
-from daskkm.simd.access import load, store
-from daskkm.simd.jit import kernel
+from daskkm.simd.access import load, load_first, reinterpreted, store
+from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
-from daskkm.simd.vectors import LANES, if_less, splat
+from daskkm.simd.vectors import LANES, count_ones, not_above, splat
 
-LONGEST_SORTED_ROW = 2048  # Ranking compares all pairs, which beats sorting up to about here.
-MOST_SORTED_COLUMNS = 2**30
-
-_NORMAL = 2**23  # From here on, integers order as the floats with the same bits do, and none is subnormal.
+_LONGEST_ROW = 2**14  # If its columns crowd into one bucket, all pairs are compared.
+_MOST_COLUMNS = 2**30  # The bits of a greater number may be those of NaN.
 
 
 @kernel
@@ -31,12 +31,21 @@ def is_canonical(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) ->
 
 
 def sort_rows(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The columns and values in order, or None if a row is too long or has a column twice."""
     out = np.empty(len(columns), np.int32), np.empty(len(values))
-    keys, ranks = np.zeros((2, LONGEST_SORTED_ROW + 2 * LANES), np.float32)
-    return out if _sort_rows(starts, columns, values, keys, ranks, out) else None
+    keys, firsts = np.empty(_LONGEST_ROW + LANES, np.float32), np.empty(_LONGEST_ROW + 2, np.uint32)
+    return (
+        out
+        if width <= _MOST_COLUMNS and _sort_rows(starts, columns, values, width, keys, firsts, out)
+        else None
+    )
+
+
+@helper
+def _n_below(key: float, others: Any) -> int:
+    return LANES - count_ones(not_above(splat(key, LANES), others))
 
 
 @kernel
@@ -44,31 +53,51 @@ def _sort_rows(
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
+    width: int,
     keys: np.ndarray,
-    ranks: np.ndarray,
+    firsts: np.ndarray,
     out: tuple[np.ndarray, np.ndarray],
 ) -> bool:
-    """A value's place is the number of lesser columns in its row. Counting those takes no branch."""
-    patterns, zeros = keys.view(np.uint32), splat(np.float32(0), LANES)
+    """A value's place is the number of lesser columns in its row. Counting those takes no branch.
+
+    Columns are compared as the floats that have their bits. A long row is first dealt into buckets.
+    """
+    floats, infinities = reinterpreted(columns, np.float32), splat(np.float32(np.inf), LANES)
     for i in range(len(starts) - 1):
-        start, length = starts[i], int64(starts[i + 1] - starts[i])
-        if length > LONGEST_SORTED_ROW:
+        start, stop = int64(starts[i]), int64(starts[i + 1])
+        length, n_pairs = stop - start, 0
+        if length > _LONGEST_ROW:
             return False
-        for at in strides(0, length, 1):
-            patterns[uint64(at)] = columns[start + uint64(at)] + _NORMAL
-        for first in strides(0, length, 2 * LANES):
-            low, high = load(keys, first, LANES), load(keys, first + LANES, LANES)
-            below_low = below_high = zeros
-            for at in strides(0, length, 1):
-                below_low = below_low + if_less(keys[uint64(at)], low, 1, zeros)
-                below_high = below_high + if_less(keys[uint64(at)], high, 1, zeros)
-            store(ranks, first, below_low)
-            store(ranks, first + LANES, below_high)
-        n_pairs = 0
-        for at in strides(0, length, 1):
-            rank, source = int64(ranks[uint64(at)]), start + uint64(at)
-            out[0][start + uint64(rank)], out[1][start + uint64(rank)] = columns[source], values[source]
-            n_pairs += rank
+        if length <= LANES:
+            row, spare = load_first(floats, start, length, LANES), LANES - length
+            for at in strides(start, stop, 1):  # The spare lanes hold 0, which is below all other columns.
+                rank = _n_below(floats[uint64(at)], row) - spare * (floats[uint64(at)] > 0)
+                out[0][uint64(start + rank)], out[1][uint64(start + rank)] = (
+                    columns[uint64(at)],
+                    values[uint64(at)],
+                )
+                n_pairs += rank
+        else:
+            n_buckets = length // 4
+            per_column = uint64((n_buckets << 32) // width)
+            for bucket in range(uint64(n_buckets + 1)):
+                firsts[bucket] = 0
+            for own in range(uint64(start), uint64(stop)):
+                firsts[columns[own] * per_column >> uint64(32)] += 1
+            for bucket in range(uint64(n_buckets)):
+                firsts[bucket + uint64(1)] += firsts[bucket]
+            for own in range(uint64(start), uint64(stop)):
+                bucket = columns[own] * per_column >> uint64(32)
+                firsts[bucket] -= 1
+                keys[firsts[bucket]] = floats[own]
+            store(keys, length, infinities)
+            for own in range(uint64(start), uint64(stop)):
+                bucket = columns[own] * per_column >> uint64(32)
+                rank = int64(firsts[bucket])
+                for first in strides(rank, firsts[bucket + uint64(1)], LANES):
+                    rank += _n_below(floats[own], load(keys, first, LANES))
+                out[0][uint64(start + rank)], out[1][uint64(start + rank)] = columns[own], values[own]
+                n_pairs += rank
         if 2 * n_pairs != length * (length - 1):
             return False
     return True

@@ -1,6 +1,7 @@
 """The sparse kernels behind the back ends' interface."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,15 @@ from daskkm.backends.exact.means import ClusterSums, total_cost
 from daskkm.backends.exact.sums import COUNT
 from daskkm.backends.interface import Assignment, Backend, CachedRows
 from daskkm.backends.ranking import MatrixRanker
-from daskkm.backends.sparse.distance import paired_distances
-from daskkm.backends.sparse.nearest import distances_to_all, nearest
+from daskkm.backends.sparse.distance import own_squares, paired_distances
+from daskkm.backends.sparse.nearest import distances_to_all, distances_to_own, nearest
 from daskkm.backends.sparse.seeding import SparseSearch
 from daskkm.backends.sparse.table import Centers
 from daskkm.backends.sparse.tracker import Totals, Tracker, tracked_totals
 from daskkm.sparse_rows import Rows, SparseRows
+
+_ROUNDING = 2.0**-46
+_NEAR_TIE = 1e-9
 
 
 class SparseBackend(Backend):
@@ -31,34 +35,44 @@ class SparseBackend(Backend):
         return Centers(SparseRows.of(centers), self._scales, ranks)
 
     def labels(self, points: Points, packed: Centers) -> np.ndarray:
-        return nearest(points, packed.table, measure=False).labels
+        if len(packed.rows) == 1:
+            return np.zeros(len(points.rows), np.uint32)
+        return nearest(points, packed.table()).labels
 
     def nearest(self, points: Points, packed: Centers) -> tuple[np.ndarray, np.ndarray]:
-        return nearest(points, packed.table)[:2]
+        labels = self.labels(points, packed)
+        return labels, self.squares_to(points, labels, packed)
+
+    def squares_to(self, points: Points, labels: np.ndarray, packed: Centers) -> np.ndarray:
+        return distances_to_own(points, labels, packed.table())
 
     def ranker(self, centers: Rows, n: int) -> MatrixRanker:
-        return MatrixRanker(self.squared_distances, self.pack(centers), len(centers), n)
+        return MatrixRanker(partial(_ranked_distances, n), self.pack(centers), len(centers), n)
 
     def squared_distances(self, points: Points, centers: Rows | Centers) -> np.ndarray:
         """The centres may be packed already."""
-        return distances_to_all(
-            points, (centers if isinstance(centers, Centers) else self.pack(centers)).table
-        )
+        packed = centers if isinstance(centers, Centers) else self.pack(centers)
+        return distances_to_all(points, packed.table(np.float64))
 
     def squared_moves(self, old: Rows, new: Rows) -> np.ndarray:
-        return paired_distances(new, old, self._scales)
+        return paired_distances(
+            Points.of(new), old, self._scales, np.arange(len(new)).repeat(2).reshape(-1, 2)
+        )
 
     def totals(self, assignment: Assignment, rows: CachedRows) -> Totals:  # type: ignore[override]
         return tracked_totals(assignment, rows)
 
     def cluster_sums(self, totals: Totals, centers: Rows, assignment: Assignment) -> ClusterSums:  # type: ignore[override]
-        """Every row is measured from its centre in every iteration, so the anchors have no use."""
+        """The anchor of every cluster is zero: Σw|x − c|² = Σw|x|² − W|mean|² + W|mean − c|²."""
         sizes = totals.costs[:, COUNT].copy()
         means, weights = totals.sums.means(assignment.grid, centers.shape[1], sizes)
         if (empty := np.flatnonzero(weights == 0)).size:
             means[empty] = centers[empty]
-        inertia = np.array(list(map(total_cost, totals.costs)))
-        return ClusterSums(sizes, weights, means, inertia, inertia)  # type: ignore[arg-type]
+        about_zero = np.array(list(map(total_cost, totals.costs))) * (sizes > 1)
+        spreads = about_zero - weights * own_squares(means, self._scales)
+        spreads[spreads <= _ROUNDING * about_zero] = 0  # as for rows that are all the same
+        inertia = spreads + weights * self.squared_moves(centers, means)
+        return ClusterSums(sizes, weights, means, inertia, about_zero)  # type: ignore[arg-type]
 
     def labels_of_all(self, packed: Centers, rows: CachedRows) -> Iterator[np.ndarray] | None:
         is_known = isinstance(rows.derived, Tracker) and rows.derived.stands_at(packed)
@@ -66,3 +80,13 @@ class SparseBackend(Backend):
 
     def state_bytes(self, k: int) -> int:
         return 4
+
+
+def _ranked_distances(n: int, points: Points, packed: Centers) -> np.ndarray:
+    """To every centre. Where a row's n nearest are nearly tied, those have the bits of the definition."""
+    squares = distances_to_all(points, packed.table(np.float64))
+    least = np.sort(squares, axis=1)[:, : n + 1]
+    is_unsure = (np.diff(least) <= _NEAR_TIE * least[:, 1:]).any(axis=1, keepdims=True)
+    pairs = np.argwhere(is_unsure & (squares <= least[:, n - 1 : n] * (1 + 2 * _NEAR_TIE)))
+    squares[tuple(pairs.T)] = paired_distances(points, packed.rows, packed.scales, pairs)
+    return squares

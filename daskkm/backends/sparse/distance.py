@@ -13,7 +13,7 @@ from numba import int64, uint64
 from daskkm.backends.exact.distance import Points, entry_or_one, read_only
 from daskkm.backends.exact.means import two_sum
 from daskkm.backends.exact.sampling import scramble
-from daskkm.backends.sparse.table import Table, center_value, scale_of
+from daskkm.backends.sparse.table import Table, add_squares, center_value, scale_of
 from daskkm.simd.access import load, store
 from daskkm.simd.jit import kernel, routine
 from daskkm.simd.records import record
@@ -77,19 +77,26 @@ def defined_distance(
     return total(load(lanes, 0, EXACT_LANES))
 
 
-def paired_distances(a: SparseRows, b: SparseRows, scales: np.ndarray) -> np.ndarray:
-    """The squared distance of each row of `a` from the same row of `b`."""
-    out = np.empty(len(a))
-    _paired_distances(SparsePoints.of(Points.of(a)), b.csr, scales, np.empty(EXACT_LANES), out)
+def paired_distances(
+    points: Points, centers: SparseRows, scales: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    """The `defined_distance` for each pair of a row and a centre."""
+    out, pairs = np.empty(len(pairs)), np.ascontiguousarray(pairs, np.int64)
+    _paired_distances(SparsePoints.of(points), centers.csr, scales, pairs, np.empty(EXACT_LANES), out)
     return out
 
 
 @kernel
 def _paired_distances(
-    a: SparsePoints, b: Csr, scales: np.ndarray, lanes: np.ndarray, out: np.ndarray
+    points: SparsePoints,
+    centers: Csr,
+    scales: np.ndarray,
+    pairs: np.ndarray,
+    lanes: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for i in range(len(out)):
-        out[i] = defined_distance(a, i, b, i, scales, lanes)
+    for at in range(len(out)):
+        out[at] = defined_distance(points, pairs[at, 0], centers, pairs[at, 1], scales, lanes)
 
 
 def sparse_inverse_lengths(rows: SparseRows) -> np.ndarray:
@@ -106,6 +113,13 @@ def _inverse_lengths(rows: Csr, lanes: np.ndarray, out: np.ndarray) -> None:
         for at in range(rows.starts[i], rows.starts[i + 1]):
             lanes[uint64(rows.columns[at]) % uint64(EXACT_LANES)] += rows.values[at] * rows.values[at]
         out[i] = 1 / np.sqrt(total(load(lanes, 0, EXACT_LANES)))
+
+
+def own_squares(centers: SparseRows, scales: np.ndarray) -> np.ndarray:
+    """Their squared lengths, rounded once."""
+    squares = np.empty((2, len(centers)))
+    add_squares(centers.csr, scales, squares)
+    return squares[0]
 
 
 def squared_lengths(points: Points, affine: np.ndarray) -> np.ndarray:

@@ -19,7 +19,9 @@ class SparseSearch:
             chances = (costs if j and costs.any() else weights).cumsum()
             draws = generator.random(2 + int(np.log(k)) if j else 1) * chances[-1]
             trials = chances[:-1].searchsorted(draws, "right")
-            squares = distances_to_all(points, Table.of(points.rows[trials], ABSENT, np.arange(len(trials))))
+            squares = distances_to_all(
+                points, Table.of(points.rows[trials], ABSENT, np.arange(len(trials)), np.float64)
+            )
             left = np.minimum(squares.T * weights, costs)
             best = left.sum(axis=1).argmin()
             seeds[j], costs = trials[best], left[best]

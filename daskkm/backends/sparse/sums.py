@@ -6,7 +6,7 @@ One grid serves all columns. Its first lane is for values, and its last for weig
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -115,21 +115,16 @@ class RunningSums:
 
 
 def rough_means(points: Points, labels: np.ndarray, k: int) -> Rows:
-    """The means of a sample's clusters in plain floats, heaviest first. An empty cluster's is zero."""
-    from scipy.sparse import csr_array
-
+    """The means of a sample's clusters, heaviest first. An empty cluster's is zero."""
     rows, weights, factors = points
-    weights = weights if weights.size else np.ones(len(rows))
-    masses = np.bincount(labels, weights, k)
-    shares = weights / masses[labels] * (factors if factors.size else 1)
+    masses = np.bincount(labels, weights if weights.size else None, k)
+    shares = (weights if weights.size else 1) / masses[labels] * (factors if factors.size else 1)
+    sizes = np.abs(rows.values)
+    top, low = (2.0, 2.0**-16) if factors.size else (2 * sizes.max(initial=0), sizes.min(initial=1))
+    grid = Grid.spanning(np.frexp([top])[1], np.frexp([low])[1] - 30, len(rows))
     ranks = (-masses).argsort(kind="stable").argsort()
-    members = csr_array(
-        (shares, (ranks[labels].astype(np.int32), np.arange(len(rows), dtype=np.int32))), (k, len(rows))
-    )
-    used, compact = rows.compacted() if rows.shape[1] > MOST_DIRECT_COLUMNS else (None, rows)
-    means = (members @ compact.to_scipy()).tocsc().tocsr()  # There and back sorts the columns.
-    columns = means.indices if used is None else used[means.indices]
-    return SparseRows(means.indptr, columns, means.data, rows.shape[1])
+    sums = Sums.of(Points.of(rows, None, shares), np.arange(len(rows)), ranks[labels], k, grid, len(rows))
+    return sums.means(grid, rows.shape[1], np.ones(k))[0]
 
 
 def _rounders(grid: Grid) -> np.ndarray:
@@ -192,20 +187,31 @@ def _add_up(
 @kernel
 def _merge(a: Cells, b: Cells, out: Cells) -> None:
     """Cells that have cancelled out are dropped."""
-    filled, none = uint64(0), uint64(2**32)
+    filled, one = uint64(0), uint64(1)
     for j in range(len(out.starts) - 1):
         in_a, a_stop, in_b, b_stop = a.starts[j], a.starts[j + 1], b.starts[j], b.starts[j + 1]
-        while in_a < a_stop or in_b < b_stop:
-            of_a = uint64(a.columns[in_a]) if in_a < a_stop else none
-            of_b = uint64(b.columns[in_b]) if in_b < b_stop else none
-            out.columns[filled], held = min(of_a, of_b), 0
+        while in_a < a_stop and in_b < b_stop:
+            of_a, of_b, held = a.columns[in_a], b.columns[in_b], 0
+            from_a, from_b, out.columns[filled] = int64(of_a <= of_b), int64(of_b <= of_a), min(of_a, of_b)
             for limb in strides(0, out.limbs.shape[1], 1):
-                units = a.limbs[in_a, uint64(limb)] if of_a <= of_b else 0
-                units += b.limbs[in_b, uint64(limb)] if of_b <= of_a else 0
+                units = a.limbs[in_a, uint64(limb)] * from_a + b.limbs[in_b, uint64(limb)] * from_b
                 out.limbs[filled, uint64(limb)], held = units, held | units
-            in_a, in_b = in_a + uint64(1 if of_a <= of_b else 0), in_b + uint64(1 if of_b <= of_a else 0)
-            filled += uint64(1 if held else 0)
-        out.starts[j + 1] = filled
+            in_a, in_b, filled = (
+                in_a + uint64(from_a),
+                in_b + uint64(from_b),
+                filled + (one if held else uint64(0)),
+            )
+        out.starts[j + 1] = filled = _append(b, in_b, b_stop, out, _append(a, in_a, a_stop, out, filled))
+
+
+@helper
+def _append(cells: Cells, start: int, stop: int, out: Cells, filled: Any) -> Any:
+    for at in range(start, stop):
+        out.columns[filled] = cells.columns[at]
+        for limb in strides(0, out.limbs.shape[1], 1):
+            out.limbs[filled, uint64(limb)] = cells.limbs[at, uint64(limb)]
+        filled += uint64(1)
+    return filled
 
 
 @helper

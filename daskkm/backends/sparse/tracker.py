@@ -20,7 +20,7 @@ from daskkm.backends.sparse.table import Centers
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    costs: np.ndarray  # with the counts, as `add_costs` keeps them
+    costs: np.ndarray  # the counts and the squared lengths, as `add_costs` keeps them
     sums: Sums
 
     @property
@@ -67,8 +67,8 @@ def tracked_totals(assignment: Assignment, rows: CachedRows) -> Totals:
     costs, n_bytes, has_ties = np.zeros((k, SUMS), np.int64), 0, False
     kept: list[np.ndarray] = []
     for points in rows.points():
-        labels, squares, n_ties = nearest(points, centers.table)
-        add_costs(costs, labels, squares, points.weights)
+        labels, lengths, n_ties = nearest(points, centers.table())
+        add_costs(costs, labels, lengths, points.weights)
         running.add(points, labels, earlier.pop() if earlier else None)
         n_bytes, has_ties = n_bytes + labels.nbytes, has_ties or n_ties > 0
         kept = [*kept, labels] if n_bytes <= rows.room else []

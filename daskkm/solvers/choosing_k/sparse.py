@@ -7,7 +7,8 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.model.space import Space
 from daskkm.solvers.fit import Fitter
-from daskkm.solvers.starts.sparse_search import SparseEffort, far_sample, search_sample
+from daskkm.solvers.starts.sparse_effort import SparseEffort
+from daskkm.solvers.starts.sparse_search import far_sample, search_sample
 from daskkm.sparse_rows import Rows, SparseRows, canonical
 
 _STRUCTURE = 1.15  # clustered rows gain more than this many times what shuffled ones gain

@@ -6,7 +6,8 @@ Hartigan's rule counts how the mean would come to meet a newcomer, so such a clu
 
 import numpy as np
 
-from daskkm.backends.sparse.hartigan import Partition, Sample
+from daskkm.backends.sparse.hartigan import Partition
+from daskkm.backends.sparse.sample import Sample
 
 UNPLACED = 2**31 - 1  # the label of a row that has no cluster yet
 
@@ -27,6 +28,12 @@ class Breathing:
     def inertia(self) -> float:
         return self._clusters.inertia(self._sample, self.k)
 
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the clusters are so tight beside the rows' lengths that rounding may have led the moves."""
+        sample = self._sample
+        return bool(self.inertia < 16 * sample.noise * (sample.weights * sample.squares).sum())
+
     def settle(self, most_sweeps: int, tol: float) -> None:
         """Sweep until that saves no more than the share `tol` of the inertia."""
         for _ in range(most_sweeps):
@@ -46,7 +53,7 @@ class Breathing:
         k, before, inertia = self.k, self._clusters, self.inertia
         if not inertia:
             return 0.0
-        self._add(depth, float(np.quantile(before.removal_costs[:k], 0.25)))
+        self._add(depth, np.sort(before.removal_costs[:k])[k // 4])
         self.settle(1, tol)
         while self.k > k:
             self._remove(self.k - k)

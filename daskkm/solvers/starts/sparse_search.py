@@ -3,84 +3,25 @@
 The sample favours far rows, as long documents and heavy users earn clusters of their own.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import math
 
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
+from daskkm.backends.search import Unsuited
 from daskkm.backends.sparse.distance import squared_lengths
-from daskkm.backends.sparse.hartigan import Sample
+from daskkm.backends.sparse.sample import Sample
 from daskkm.backends.sparse.sums import rough_means
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import EVERY_ROW, NEARLY_ALL, Sampler, uniform_sampler
-from daskkm.engine.sparse_needs import SAMPLE_VALUES
-from daskkm.io.source import Source
-from daskkm.model.settings import Settings
+from daskkm.engine.sampling import EVERY_ROW, Sampler, uniform_sampler
 from daskkm.model.space import Space
 from daskkm.solvers.starts.sparse_breathing import UNPLACED, Breathing
-from daskkm.sparse_rows import VALUE_BYTES, Rows
+from daskkm.solvers.starts.sparse_effort import SparseEffort
+from daskkm.sparse_rows import Rows, SparseRows
 
-P: dict[str, Any] = {
-    "first": 24,
-    "last": 400,
-    "floor": 2**19,
-    "growth": 4,
-    "depth": 0.5,
-    "b0": 4,
-    "b1": 2,
-    "b2": 0,
-    "worth": 0.003,
-    "sweeps": 3,
-    "fv": 2**15,
-}
-PILOT_ROWS = 256
-
-
-@dataclass(frozen=True)
-class SparseEffort:
-    """How hard the search tries. It follows the data's shape and `tol`, never memory, cores or a clock."""
-
-    k: int
-    n_rows: int
-    n_values: int
-    asked_tol: float
-
-    @classmethod
-    def of(cls, rows: ShardedRows, k: int, tol: float) -> "SparseEffort":
-        return cls(k, rows.statistics.n_weighty, rows.statistics.n_values, tol)
-
-    @classmethod
-    def foreseen(cls, source: Source, settings: Settings) -> "SparseEffort":
-        """For the memory plan, before the values have been counted."""
-        n_rows = source.n_rows or 2**40
-        return cls(settings.n_clusters, n_rows, n_rows * (source.row_bytes // VALUE_BYTES), settings.tol)
-
-    @property
-    def most_rows(self) -> int:
-        return int(1.25 * self.last_rows)
-
-    @property
-    def tol(self) -> float:
-        return min(max(self.asked_tol, 1e-5), 0.1)
-
-    @property
-    def last_rows(self) -> int:
-        wanted = max(P["last"] * self.k, self._rows_with(P["floor"])) * (1e-4 / self.tol) ** 0.25
-        wanted = max(min(wanted, self._rows_with(SAMPLE_VALUES / NEARLY_ALL)), 4 * self.k, 64)
-        return self.n_rows if self.n_rows <= NEARLY_ALL * wanted else int(wanted)
-
-    def growing_rows(self, last: int) -> list[int]:
-        sizes = [last]
-        while sizes[0] // P["growth"] >= max(P["first"] * self.k, self._rows_with(P["fv"])):
-            sizes.insert(0, sizes[0] // P["growth"])
-        return sizes
-
-    def breaths(self, stage: int, n_stages: int) -> int:
-        return [P["b0"], P["b1"], P["b2"], 0, 0, 0, 0][stage]
-
-    def _rows_with(self, n_values: float) -> float:
-        return n_values / (self.n_values / self.n_rows + 4)
+_PILOT_ROWS = 256
+_LIGHTEST = 2.0**-40  # of the mean weight; less would vanish in float32
+_MOST_BREATHS = 30
 
 
 def sparse_search(rows: ShardedRows, effort: SparseEffort, generator: np.random.Generator) -> Rows:
@@ -88,14 +29,18 @@ def sparse_search(rows: ShardedRows, effort: SparseEffort, generator: np.random.
 
 
 def far_sample(rows: ShardedRows, effort: SparseEffort, generator: np.random.Generator) -> Points:
-    """Half of the draws go by weight, and half by the squared distance from a pilot's mean."""
+    """Half of the draws go by weight, and half by the squared distance from a pilot's median."""
     statistics, space, size = rows.statistics, rows.space, effort.last_rows
     if size >= statistics.n_weighty:
         return rows.draw(EVERY_ROW)
     first_seed, seed = generator.integers(2**62, size=2).tolist()
-    pilot = rows.draw(uniform_sampler(statistics, min(size, PILOT_ROWS), first_seed))
+    pilot = rows.draw(uniform_sampler(statistics, min(size, _PILOT_ROWS), first_seed))
     per_weight = size / statistics.total_weight
-    packed = space.backend.pack(space.as_centers(rough_means(pilot, np.zeros(len(pilot.rows), int), 1)))
+    columns, counts = np.unique(pilot.rows.columns, return_counts=True)
+    few = columns[2 * counts > len(pilot.rows)]  # The others have the median 0.
+    medians = np.median(pilot.rows.dense_columns(few), axis=0) * (not space.cosine)
+    middle: Rows = SparseRows(np.array([0, len(few)]), few, medians, pilot.rows.shape[1]).with_values(medians)
+    packed = space.backend.pack(middle)
     squares = space.backend.nearest(pilot, packed)[1]
     mean_cost = float(np.average(squares, weights=pilot.weights if pilot.weights.size else None))
     per_cost = min(0.5 * per_weight / max(mean_cost, 1e-300), 1e300)
@@ -103,31 +48,72 @@ def far_sample(rows: ShardedRows, effort: SparseEffort, generator: np.random.Gen
 
 
 def search_sample(points: Points, space: Space, effort: SparseEffort, generator: np.random.Generator) -> Rows:
-    k, n_rows = effort.k, len(points.rows)
+    """Centres for rows on the driver."""
     used, compact = points.rows.compacted()
-    rows, scales = points._replace(rows=compact), space.scales[used] if len(space.scales) > 1 else 1.0
-    affine = np.column_stack([np.zeros(len(used)), np.broadcast_to(scales, len(used))])
-    weights = points.weights / points.weights.mean() if points.weights.size else np.ones(n_rows)
-    costs = weights * squared_lengths(rows, affine)
-    shares = 0.5 * weights / n_rows + 0.5 * (costs / costs.sum() if costs.any() else weights / n_rows)
-    order = generator.permutation(n_rows)
-    waits = generator.random(n_rows) / shares[order]
-    labels, state = np.full(n_rows, UNPLACED, np.uint32), None
-    sizes = effort.growing_rows(n_rows)
-    for stage, size in enumerate(sizes):
-        chosen = order if size == n_rows else order[waits < size]
-        chances = 1.0 if size == n_rows else np.minimum(shares[chosen] * size, 1)
-        sample = Sample.of(rows, chosen, weights[chosen] / chances, affine, k, space.cosine)
-        state = Breathing(sample, labels[chosen], k if state else 1, generator)
-        state.grow(k)
-        state.settle(1, effort.tol)
-        planned, depth = effort.breaths(stage, len(sizes)), max(2, int(k * P["depth"]))
-        gain = 0.0
-        for number in range(30):
-            if number >= planned and gain < P["worth"]:
-                break
-            if (gain := state.breathe(depth, effort.tol)) <= 0:
-                depth = max(1, depth // 2)
-        state.settle(P["sweeps"] if size == n_rows else 1, effort.tol)
-        labels[chosen] = state.labels
-    return space.as_centers(rough_means(points, labels, k))
+    stages = _Stages(
+        points._replace(rows=compact), space.scales.take(used, mode="clip"), space.cosine, generator
+    )
+    try:
+        labels = stages.labels(effort, np.float32)
+    except Unsuited:
+        labels = stages.labels(effort, np.float64)
+    return space.as_centers(rough_means(stages.points, labels, effort.k).expanded(used, points.rows.shape[1]))
+
+
+class _Stages:
+    """Nested samples of the points, in which a row's chance grows with its weight and its squared length."""
+
+    def __init__(
+        self, points: Points, scales: np.ndarray, on_sphere: bool, generator: np.random.Generator
+    ) -> None:
+        self.points, self._on_sphere, self._generator, n_rows = points, on_sphere, generator, len(points.rows)
+        self._affine = np.column_stack(
+            [np.zeros(len(scales)) if on_sphere else _origins(points.rows), scales]
+        )
+        self._weights = points.weights / points.weights.mean() if points.weights.size else np.ones(n_rows)
+        self._weights = np.maximum(self._weights, _LIGHTEST)
+        squares = squared_lengths(points, self._affine)
+        if not on_sphere and squares.any():  # so that they fit float32
+            self._affine[:, 1] /= math.sqrt(squares.max())
+        costs = self._weights * (squares / squares.max() if squares.any() else 1)
+        self._shares = 0.1 / n_rows + 0.4 * self._weights / n_rows + 0.5 * costs / costs.sum()
+        self._order = generator.permutation(n_rows)
+        self._waits = generator.random(n_rows) / self._shares[self._order]
+
+    def labels(self, effort: SparseEffort, dtype: type) -> np.ndarray:
+        """Raises `Unsuited` if the type is float32, and too coarse."""
+        k, n_rows = effort.k, len(self._order)
+        labels, state = np.full(n_rows, UNPLACED, np.uint32), None
+        for size in effort.growing_rows(n_rows):
+            chosen = self._order if size == n_rows else self._order[self._waits < size]
+            chances = 1.0 if size == n_rows else np.minimum(self._shares[chosen] * size, 1)
+            weights = self._weights[chosen] / chances
+            sample = Sample.of(self.points, chosen, weights, self._affine, k, self._on_sphere, dtype)
+            state = Breathing(sample, labels[chosen], k if state else 1, self._generator)
+            state.grow(k)
+            if dtype is np.float32 and state.is_blurred:
+                raise Unsuited
+            _breathe(state, effort.breaths(size), effort)
+            state.settle(effort.sweeps(size) if size == n_rows else 1, effort.tol)
+            labels[chosen] = state.labels
+        return labels
+
+
+def _breathe(state: Breathing, planned: int, effort: SparseEffort) -> None:
+    """Breaths go on for as long as they save much, so skewed data gets the work that it needs."""
+    depth, gain = max(2, effort.k // 2), 0.0
+    for number in range(_MOST_BREATHS):
+        if number >= planned and gain < effort.worthwhile_gain:
+            break
+        if (gain := state.breathe(depth, effort.tol)) <= 0:
+            depth = max(1, depth // 2)
+
+
+def _origins(rows: SparseRows) -> np.ndarray:
+    """A column that every row stores can be shifted, which saves digits if it lies far from zero."""
+    few, origins = rows[:: max(1, len(rows) // 16)], np.zeros(rows.shape[1])
+    full = np.flatnonzero(np.bincount(few.columns) == len(few))
+    values = few.dense_columns(full)
+    if (far := np.ptp(values, axis=0) < np.abs(values).min(axis=0)).any():
+        origins[full] = np.median(values, axis=0) * far * (np.bincount(rows.columns)[full] == len(rows))
+    return origins

@@ -22,6 +22,8 @@ WORKER_LIMIT = 1_500_000_000
 
 _IDLE_SECONDS = 3
 
+Fit = Callable[[Case], bytes]  # returns what must repeat exactly
+
 
 class Cost(NamedTuple):
     """CPU seconds, less what the same processes use when idle. The driver includes the scheduler."""
@@ -40,16 +42,16 @@ def _fit(case: Case) -> bytes:
     return KMeans(case.k, random_state=0).fit(case.path).cluster_centers_.tobytes()
 
 
-def _warm_up(case: Case) -> None:
+def _warm_up(fit: Fit, case: Case) -> None:
     """Loads the kernels in every process."""
-    _fit(case._replace(n_rows=2**25 // case.n_features // 4, k=400, group_rows=2**12))
+    fit(case._replace(n_rows=2**25 // case.n_features // 4, k=400, group_rows=2**12))
 
 
-def _on_one_thread(case: Case) -> tuple[float, bytes]:
+def _on_one_thread(fit: Fit, case: Case) -> tuple[float, bytes]:
     with dask.config.set(num_workers=1):
-        _warm_up(case)
+        _warm_up(fit, case)
         start = time.process_time()
-        bits = _fit(case)
+        bits = fit(case)
     return time.process_time() - start, bits
 
 
@@ -59,19 +61,19 @@ def _used_by(processes: list[psutil.Process], call: Callable[[], Any]) -> tuple[
     return [sum(p.cpu_times()[:2]) - was for p, was in zip(processes, before, strict=True)], seconds, result
 
 
-def _on_workers(case: Case, n_workers: int) -> Cost:
+def _on_workers(fit: Fit, case: Case, n_workers: int) -> Cost:
     from daskkm.engine.executors.workers import Workers
 
     warnings.filterwarnings("error", "Sending large graph")
     with local_client(n_workers, memory_limit=WORKER_LIMIT) as client:
         pids = client.run(os.getpid)
         processes = [psutil.Process(), *map(psutil.Process, pids.values())]
-        _warm_up(case)
+        _warm_up(fit, case)
         idle, _, _ = _used_by(processes, lambda: time.sleep(_IDLE_SECONDS))
         rounds, compute = [], Workers.compute
         Workers.compute = lambda *arguments: (rounds.append(1), compute(*arguments))[1]
         sent = _loopback_bytes()
-        used, seconds, bits = _used_by(processes, lambda: _fit(case))
+        used, seconds, bits = _used_by(processes, lambda: fit(case))
         driver, *workers = (
             cpu - rate * seconds / _IDLE_SECONDS for cpu, rate in zip(used, idle, strict=True)
         )
@@ -84,12 +86,12 @@ def _loopback_bytes() -> int:
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def measure(case: Case, worker_counts: list[int]) -> float:
+def measure(case: Case, worker_counts: list[int], fit: Fit = _fit) -> float:
     """Print the projected speed-up for each number of workers, and return the last."""
-    alone, bits = in_process(_on_one_thread, case)
+    alone, bits = in_process(_on_one_thread, fit, case)
     print(f"\n## {case}: {alone:.1f} CPU seconds on one thread", flush=True)
     for n_workers in worker_counts:
-        cost = in_process(_on_workers, case, n_workers)
+        cost = in_process(_on_workers, fit, case, n_workers)
         speed_up = alone / (cost.driver + cost.busiest_worker)
         print(
             f"{n_workers:2} workers: driver {cost.driver:.1f} s + worker {cost.busiest_worker:.1f} s, "

@@ -27,6 +27,7 @@ class Shuffled(NamedTuple):
     starts: np.ndarray  # of each cell in the chunk, and the end
     first_number: int  # of a row in the source
     free_room: int
+    labels: list[tuple[np.ndarray, np.ndarray]]  # if asked for: each batch's row numbers, and their cells
 
 
 class Share(NamedTuple):
@@ -38,21 +39,26 @@ class Share(NamedTuple):
     first_number: int
 
 
-def shuffle(sampler: Sampler, cell_of: CellOf, n_cells: int, shard: CachedShard) -> Shuffled | None:
+def shuffle(
+    sampler: Sampler, cell_of: CellOf, n_cells: int, with_labels: bool, shard: CachedShard
+) -> Shuffled | None:
     shard.derived = None  # Make room first.
     store, counts, first_number = RowStore(_STORE_SHARE * shard.free_room), [], 0
     stored: list[StoredBatch] = []
+    labels = []
     drawn = (sampler.thin(batch, shard.space) for batch in shard.batches())
     for batch in coalesced(drawn, shard.plan.block_rows):
         cells = cell_of(batch.points).astype(np.min_scalar_type(n_cells))
         first_number = first_number if stored else batch.bounds[0]
         stored.append(StoredBatch.of(batch.take(cells.argsort(kind="stable")), store))
         counts.append(np.bincount(cells, minlength=n_cells))
+        if with_labels:
+            labels.append((batch.numbers, cells))
     if not stored:
         return None
     shard.lent = chunk = _ByCell(stored, np.array(counts), store.nbytes)
     starts = np.cumsum([0, *np.sum(counts, axis=0)])
-    return Shuffled(lent(chunk), starts, first_number, shard.free_room - store.nbytes)
+    return Shuffled(lent(chunk), starts, first_number, shard.free_room - store.nbytes, labels)
 
 
 class _ByCell(Chunk):
@@ -76,6 +82,28 @@ class _ByCell(Chunk):
             run = int(self._starts.searchsorted(start, "right")) - 1
             end, shift = min(stop, self._starts[run + 1]), self._starts_in_batch[run] - self._starts[run]
             yield self._batches[run % len(self._batches)].read(int(start + shift), int(end + shift))
+            start = end
+
+
+class ReadAhead(Chunk):
+    """Serves short ascending reads of a chunk from fewer long ones, which end at `stop`."""
+
+    def __init__(self, chunk: Chunk, stop: int, n_rows: int) -> None:
+        self._chunk, self._stop, self._n_ahead = chunk, int(stop), n_rows
+        self._held, self._block = range(0), Block(np.empty((0, 0)))
+
+    @property
+    def n_rows(self) -> int:
+        return self._stop
+
+    def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
+        while start < stop:
+            if start not in self._held:
+                self._block = next(self._chunk.blocks(start, self._stop, self._n_ahead))
+                self._held = range(start, start + len(self._block.rows))
+            end = min(stop, self._held.stop, start + block_rows)
+            span = slice(start - self._held.start, end - self._held.start)
+            yield Block._make(None if part is None else part[span] for part in self._block)
             start = end
 
 

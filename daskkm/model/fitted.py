@@ -99,6 +99,10 @@ class Model:
 
     def reordered(self, order: np.ndarray) -> "Model":
         """Cluster i of the result is cluster order[i] of this model."""
+        if self.tree:
+            raise ValueError(
+                "reorder cannot be combined with branching: a tree numbers its leaves depth first."
+            )
         return replace(
             self,
             centers=self.centers[order],

@@ -34,6 +34,8 @@ class _Assigned(NamedTuple):
 
 def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Model:
     """The model after one more batch. Its space stays as it is, and its totals count all rows so far."""
+    if model.tree:
+        raise ValueError("partial_fit cannot be combined with branching. Fit the tree again, on all rows.")
     reader = model.for_sparse_rows if source.sparse else model
     sums, n_missing, n_outliers, n_imputed = _at_once(reader, source) or _in_shards(
         reader, source, memory_limit

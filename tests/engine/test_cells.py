@@ -47,6 +47,18 @@ def test_rows_that_workers_have_let_go_are_shuffled_again(client):
     check_cells(ROWS, between=lambda rows: rows.look())
 
 
+@pytest.mark.parametrize("memory_limit", [None, "6MB"])
+def test_small_cells_share_jobs(memory_limit):
+    expected, source = (ROWS[:, 0] ** 2 * 300).astype(int), open_source(ROWS)
+    wanted = [cell for cell in range(300) if cell % 7]
+    with ShardedRows.open(source, Space(source.feature_names), 5, memory_limit) as rows:
+        cells = Cells(rows, lambda points: (points.rows[:, 0] ** 2 * 300).astype(int), 300, with_labels=True)
+        found = cells.map("search", dict.fromkeys(wanted, lambda cell: cell.draw(EVERY_ROW).rows))
+        np.testing.assert_array_equal(cells.labels(), expected)
+    for cell in wanted:
+        np.testing.assert_array_equal(found[cell], ROWS[expected == cell])
+
+
 class Numbered(Chunk):
     def __init__(self, numbers):
         self.numbers = numbers

@@ -165,7 +165,7 @@ def test_cosine_scaling_and_a_function_as_metric(branching):
     np.testing.assert_array_equal(model.labels_, descend(model, SMALL, manhattan)[-1])
 
 
-def test_one_file_holds_the_tree(tmp_path):
+def test_one_file_holds_the_tree(tmp_path, capsys):
     path, model_path = oracle.write_parquet(tmp_path / "rows.parquet", SMALL), tmp_path / "tree.parquet"
     words = f"fit {path} -k 21 --branching 2 --seed 0 -o {model_path} --labels {tmp_path}/labels"
     assert run(words.split()) == 0
@@ -174,6 +174,10 @@ def test_one_file_holds_the_tree(tmp_path):
     assert (loaded.get_params(), oracle.bits(loaded)) == (model.get_params(), oracle.bits(model))
     np.testing.assert_array_equal(loaded.predict(path, level=2).compute(), model.predict(SMALL, level=2))
     np.testing.assert_array_equal(pq.read_table(tmp_path / "labels")["cluster"], model.labels_)
+
+    for command in f"reorder {model_path} size", f"partial-fit {model_path} {path}":
+        assert run(f"{command} -o {model_path}".split()) != 0
+        assert "cannot be combined with branching" in capsys.readouterr().err
 
     table, tree = pq.read_table(model_path), model._fitted.tree
     for name, column in tree_columns(tree._replace(inner=tree.inner + 1), 21).items():

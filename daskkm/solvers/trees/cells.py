@@ -41,7 +41,8 @@ def grow(rows: ShardedRows, effort: TreeEffort, seed: int, with_labels: bool) ->
     del sample
     # Cells that have all the rows measure their own leaves, which then never leave the driver again.
     has_all_rows = sampler is EVERY_ROW
-    cells = Cells(rows, descent.labels, n_cells, EVEN_WEIGHTLESS_ROWS if has_all_rows else sampler)
+    sampler, cells_label = EVEN_WEIGHTLESS_ROWS if has_all_rows else sampler, with_labels and has_all_rows
+    cells = Cells(rows, descent.labels, n_cells, sampler, with_labels=cells_label)
     grow_cell = partial(_subtree, effort, has_all_rows, with_labels)
 
     # A cell that runs out of distinct rows hands leaves back, and those that get them are grown again.
@@ -55,11 +56,11 @@ def grow(rows: ShardedRows, effort: TreeEffort, seed: int, with_labels: bool) ->
         for j in changed:
             if (n_leaves := len(subtrees[j].tree.leaves)) < budgets[j]:
                 most[j] = budgets[j] = n_leaves
-    grown = grafted(rows, top, subtrees, with_labels and has_all_rows)
+    grown = grafted(cells, top, subtrees, cells_label)
     return grown if has_all_rows else Grown(grown.tree, measure(rows, grown.tree, with_labels))
 
 
-def grafted(rows: ShardedRows, top: Tree, subtrees: Mapping[int, Grown], with_labels: bool) -> Grown:
+def grafted(cells: Cells, top: Tree, subtrees: Mapping[int, Grown], with_labels: bool) -> Grown:
     """A cell without a subtree has no rows."""
     no_price = np.zeros(min(top.prices.size, 1))
     parts = [
@@ -68,8 +69,8 @@ def grafted(rows: ShardedRows, top: Tree, subtrees: Mapping[int, Grown], with_la
     ]
     totals = Totals(*map(np.concatenate, zip(*(part.totals for part in parts), strict=True)))
     if with_labels:
-        first, cells = 0, groups(measure(rows, top, with_labels).labels, len(parts))
-        for (tree, own), numbers in zip(parts, cells, strict=True):
+        first = 0
+        for (tree, own), numbers in zip(parts, groups(cells.labels(), len(parts)), strict=True):
             totals.labels[numbers], first = own.labels + first, first + len(tree.leaves)
     return Grown(top.grafted([part.tree for part in parts]), totals)
 

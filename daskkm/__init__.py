@@ -7,6 +7,7 @@ from daskkm.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from daskkm.api.dataset import Dataset, read_array, read_csv, read_parquet
+    from daskkm.api.drift import Drift
     from daskkm.api.estimator import KMeans, load
     from daskkm.api.hierarchical import HierarchicalKMeans
     from daskkm.api.select_k import Selection, select_k
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Dataset",
+    "Drift",
     "HierarchicalKMeans",
     "KMeans",
     "Selection",
@@ -32,6 +34,7 @@ _HOMES = {
     "read_csv": "api.dataset",
     "read_parquet": "api.dataset",
     "cluster": "deploy.launch",
+    "Drift": "api.drift",
     "KMeans": "api.estimator",
     "HierarchicalKMeans": "api.hierarchical",
     "load": "api.estimator",

@@ -122,6 +122,9 @@ def test_centres_cannot_be_changed_behind_the_models_back():
         assert model.summary()["size"].to_pylist() == [200] * 3
 
 
+RESULTS = (daskkm.Dataset, daskkm.Drift, daskkm.Selection)  # Users never construct these.
+
+
 def public_callables():
     for name in daskkm.__all__:
         yield (public := getattr(daskkm, name))
@@ -134,5 +137,5 @@ def test_public_names_spell_out_and_explain_their_parameters(public):
     parameters = inspect.signature(public).parameters.values()
     assert inspect.getdoc(public)
     assert not [p.name for p in parameters if p.kind is p.VAR_KEYWORD or p.annotation == "Any"]
-    if public not in (daskkm.Dataset, daskkm.Selection) and not public.__name__.startswith("fit_"):
+    if public not in RESULTS and not public.__name__.startswith("fit_"):
         assert not [p.name for p in parameters if p.name not in ("self", *re.findall(r"\w+", public.__doc__))]

@@ -76,8 +76,9 @@ def test_a_handful_of_wild_rows_is_noted_and_does_not_squeeze_the_plot():
     model = KMeans(3, random_state=0).fit(rows)
     (note,) = json.loads(model.summary().schema.metadata[b"notes"])
     assert re.match(r"Just 3 rows \(cluster 2\) .* 'tip'.*--outliers exclude", note)
+    rows.loc[3, "tip"] = 100
     ax = model.plot(rows, ax=Figure().subplots())
-    assert ax.get_ylim()[1] < 20 and "wild rows" in ax.get_title("left")
+    assert ax.get_ylim()[1] < 20 and "wild rows and 1 far row" in ax.get_title("left")
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,7 @@
 """A sample of rows with the centres: as they are in one or two dimensions, and else projected."""
 
 from dataclasses import replace
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,6 +23,8 @@ from daskkm.views.text import counted, label, origin
 
 _MOST_NUMBERED, _MOST_NAMED = 40, 24
 _BINS = 120
+_TITLE_WIDTH = 72  # characters
+_TAIL = 0.002  # of the rows may lie beyond each edge of a plot
 _WEEKS_OF_SECONDS = 14 * 86_400  # On a longer axis, ticks show only the date.
 
 
@@ -39,9 +42,8 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
 
     # A handful of wild rows would squeeze all others into a dot.
     tame = np.delete(np.arange(k), Insights(model).wild)
-    if len(tame) < k:
-        title += f"\nLeft out: {counted(k - len(tame), 'cluster')} of a few wild rows"
-        rows, labels = rows[is_tame := np.isin(labels, tame)], labels[is_tame]
+    left_out = [f"{counted(k - len(tame), 'cluster')} of a few wild rows"] * (len(tame) < k)
+    rows, labels = rows[is_tame := np.isin(labels, tame)], labels[is_tame]
 
     if n_features == 1:
         _histogram(ax, model.space.as_centers(rows)[:, 0], labels, colors)
@@ -54,15 +56,27 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
         if n_features > 2:
             points, centers, names = _projected(model, rows, tame)
         size = int(np.clip(60_000 / max(len(rows), 1), 4, 24))
-        x, y = points.T
-        ax.scatter(x, y, size, colors[labels], alpha=0.5, linewidths=0, rasterized=True)
+        if (far := _far(points, centers[tame])).any():
+            left_out.append(counted(int(far.sum()), "far row"))
+        x, y = points[~far].T
+        ax.scatter(x, y, size, colors[labels[~far]], alpha=0.5, linewidths=0, rasterized=True)
     _mark_centers(ax, tame, centers[tame], colors[tame])
     _name_clusters(ax, model, colors)
-    dress(ax, title, *names)
+    dress(ax, fill(title, _TITLE_WIDTH) + f"\nLeft out: {' and '.join(left_out)}" * bool(left_out), *names)
     if n_features <= 2:
         features = [feature for feature in model.schema.features for _ in range(feature.size)]
         for axis, feature in zip((ax.xaxis, ax.yaxis), features, strict=False):
             _tick_in_units(axis, feature)
+
+
+def _far(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """The few points that lie well outside the box of nearly all others and of the centres."""
+    if len(points) * _TAIL < 1:
+        return np.zeros(len(points), bool)
+    corners = np.vstack([np.quantile(points, [_TAIL, 1 - _TAIL], axis=0), centers])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    margin = np.where(high > low, (high - low) / 4, np.inf)
+    return np.asarray(((points < low - margin) | (points > high + margin)).any(axis=1))
 
 
 def _tick_in_units(axis: Axis, feature: Feature) -> None:

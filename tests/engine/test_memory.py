@@ -208,6 +208,8 @@ def calls(folder, limit):
         "score": lambda: model.score(tiles),
         "write_labels": lambda: by_text.write_labels(text, folder / "out", keep=["text"], overwrite=True),
         "exemplars": lambda: by_text.exemplars(text, keep=["text"]),
+        "summary": lambda: by_text.summary(text, ["x0", "text"]),
+        "drift": lambda: model.drift(tiles),
         "report": lambda: by_text.report(folder / "report.html", text, keep=["text"]),
         "command line": lambda: run([*arguments, "--overwrite", "--memory-limit", limit]) == 0 or sys.exit(1),
     }
@@ -232,7 +234,7 @@ def test_the_limit_holds_for_every_call_and_kind_of_array(rows, tmp_path):
     command = [sys.executable, "-c", CALLS, tmp_path / "small", tmp_path / "large", "70MB"]
     lines = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True).splitlines()
     growths = {name: int(size) for name, _, size in (line.partition(":") for line in lines) if size}
-    assert len(growths) == 11 and rows.nbytes > 70e6
+    assert len(growths) == 13 and rows.nbytes > 70e6
     assert {name: size for name, size in growths.items() if size > 70e6} == {}
 
 

@@ -17,6 +17,7 @@ from benchmarks import (
     scale,
     scaling,
     sources,
+    trees,
     updating,
 )
 from benchmarks.harness import Job
@@ -44,6 +45,8 @@ SUITES = {
         outputs.partitions,
         describing.drift,
         describing.summaries,
+        trees.trees,
+        trees.million_leaves,
         calls.arrays,
         calls.files,
         scale.memory,

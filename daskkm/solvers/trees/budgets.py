@@ -44,18 +44,31 @@ class Demand(NamedTuple):
         return np.minimum.accumulate(np.append(self.gains, -np.diff(rests))[: n_leaves - 1])
 
 
-def apportion(demands: Sequence[Demand], most: np.ndarray, n_leaves: int, n_features: int) -> np.ndarray:
-    """Each child gets from one leaf to its `most`. They add up to `n_leaves`, if those allow it."""
+def apportion(
+    demands: Sequence[Demand],
+    most: np.ndarray,
+    n_leaves: int,
+    n_features: int,
+    loads: np.ndarray | None = None,
+) -> np.ndarray:
+    """Each child gets from one leaf to its `most`. They add up to `n_leaves`, if those allow it.
+
+    `loads` are the leaves that each child's rows would fill. Those come before any gain.
+    """
     power, rests = _power(demands, n_features), np.array([demand.rest for demand in demands])
     shares = (rests / (rests.max() or 1)) ** (1 / (1 + power))
     # Each child bids only for as many leaves as it could well get.
-    limits = np.minimum(2 * n_leaves * shares / (shares.sum() or 1) + _MOST_TRIALS, most).astype(np.int64)
+    likely = np.maximum(2 * n_leaves * shares / (shares.sum() or 1), 0 if loads is None else loads)
+    limits = np.minimum(likely + _MOST_TRIALS, most).astype(np.int64)
     while limits.sum() < min(1.5 * n_leaves, most.sum()):
         limits = np.minimum(2 * limits, most)
     bids = np.concatenate([demand.gains_up_to(n, power) for demand, n in zip(demands, limits, strict=True)])
     bidders = np.repeat(np.arange(len(demands)), limits - 1)
     if not (n_wanted := min(n_leaves - len(demands), len(bids))):
         return np.ones(len(demands), np.int64)
+    if loads is not None:
+        overflows = loads[bidders] - np.concatenate([np.arange(1, limit) for limit in limits])
+        bids = np.where(overflows > 0, 1 + overflows, bids / bids.max())
     lowest = np.partition(bids, -n_wanted)[-n_wanted]
     above = bidders[bids > lowest]
     winners = np.append(above, bidders[bids == lowest][: n_wanted - len(above)])

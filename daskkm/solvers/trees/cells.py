@@ -43,7 +43,7 @@ def grow(rows: ShardedRows, effort: TreeEffort, seed: int, with_labels: bool) ->
     has_all_rows = sampler is EVERY_ROW
     sampler, cells_label = EVEN_WEIGHTLESS_ROWS if has_all_rows else sampler, with_labels and has_all_rows
     cells = Cells(rows, descent.labels, n_cells, sampler, with_labels=cells_label)
-    grow_cell = partial(_subtree, effort, has_all_rows, with_labels)
+    job = partial(grow_cell, effort, has_all_rows, with_labels)
 
     # A cell that runs out of distinct rows hands leaves back, and those that get them are grown again.
     most, budgets = np.maximum(cells.sizes, 1), np.zeros(n_cells, np.int64)
@@ -51,7 +51,7 @@ def grow(rows: ShardedRows, effort: TreeEffort, seed: int, with_labels: bool) ->
     while budgets.sum() < min(effort.k, most.sum()):
         before, budgets = budgets, apportion(demands, most, effort.k, effort.n_features)
         changed = np.flatnonzero((budgets != before) & (cells.sizes > 0)).tolist()
-        jobs = {j: partial(grow_cell, seed + 2 + j, top.leaves[[j]], int(budgets[j])) for j in changed}
+        jobs = {j: partial(job, seed + 2 + j, top.leaves[[j]], int(budgets[j])) for j in changed}
         subtrees |= cells.map("grow", jobs)
         for j in changed:
             if (n_leaves := len(subtrees[j].tree.leaves)) < budgets[j]:
@@ -75,7 +75,7 @@ def grafted(cells: Cells, top: Tree, subtrees: Mapping[int, Grown], with_labels:
     return Grown(top.grafted([part.tree for part in parts]), totals)
 
 
-def _subtree(
+def grow_cell(
     effort: TreeEffort,
     with_totals: bool,
     with_labels: bool,

@@ -33,7 +33,7 @@ class Grower:
             return Clustered(node, labels, squares)
         members, subtrees, first = groups(labels, len(node.leaves)), [], 0
         demands = self.demands(map(points.take, members), n_leaves / len(members))
-        most = np.array([self._count_distinct(points.take(own)) for own in members])
+        most = np.array([self.count_distinct(points.take(own)) for own in members])
         for own, budget in zip(
             members, apportion(demands, most, n_leaves, self.effort.n_features), strict=True
         ):
@@ -58,14 +58,7 @@ class Grower:
     def demands(self, parts: Iterable[Points], typical: float) -> list[Demand]:
         return [Demand.of(part, self.space.scales, typical, self.generator) for part in parts]
 
-    @property
-    def _bisects(self) -> bool:
-        return self.effort.branching == 2 and not callable(self.space.metric)
-
-    def _bisected(self, points: Points, n_leaves: int) -> Clustered:
-        return bisect(points, self.space.scales, n_leaves, self.generator, self.effort.splitting)[0]
-
-    def _count_distinct(self, points: Points) -> int:
+    def count_distinct(self, points: Points) -> int:
         """Distinct rows all but never lie equally far from a random point among them."""
         first = self.space.as_centers(points.rows[:1])
         spread = (
@@ -75,3 +68,10 @@ class Grower:
         )
         probe = first + self.generator.standard_normal(first.shape) * spread
         return len(np.unique(distances_to_all(points, probe, self.space.scales)))
+
+    @property
+    def _bisects(self) -> bool:
+        return self.effort.branching == 2 and not callable(self.space.metric)
+
+    def _bisected(self, points: Points, n_leaves: int) -> Clustered:
+        return bisect(points, self.space.scales, n_leaves, self.generator, self.effort.splitting)[0]

@@ -10,3 +10,7 @@ RUN pip install --no-cache-dir "/src[dashboard,s3]" && useradd --create-home --u
 
 USER 1000
 WORKDIR /home/daskkm
+
+# New containers start with their kernels compiled, whichever CPUs the nodes have.
+ENV NUMBA_CACHE_DIR=/home/daskkm/kernels
+RUN daskkm compile --any-cpu

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskkm.cli import clustering
+from daskkm.cli import clustering, exploring, updating
 from daskkm.cli.jobs import say
 
 if TYPE_CHECKING:
@@ -38,33 +38,51 @@ def compile_kernels(
 
 
 def _run_jobs(folder: Path, dtype: str) -> None:
+    """Each shape and option leads to kernels that the others do not reach."""
     import numpy as np
+    from scipy import sparse
 
-    generator, model = np.random.default_rng(0), folder / "model.parquet"
+    generator, model, labels = np.random.default_rng(0), folder / "model.parquet", str(folder / "labels")
 
-    def table(n_rows: int, n_features: int) -> list[str]:
-        rows = generator.normal(size=(n_rows, n_features)).astype(dtype)
-        return _write_table(folder / f"{n_features}.parquet", rows)
+    def rows(n_rows: int, n_features: int) -> np.ndarray:
+        return generator.random((n_rows, n_features)).astype(dtype)
 
-    def fit(data: list[str], k: int, **options: Any) -> None:
-        clustering.fit(data, k, model, seed=0, max_iter=8, **options)
+    def fit(path: Path, k: int, **options: Any) -> None:
+        clustering.fit([str(path)], k, model, seed=0, max_iter=6, **options)
+        clustering.predict(model, [str(path)], labels, overwrite=True)
 
-    fit(table(300_000, 1), 4)
-    fit(table(3000, 64), 400, tol=0, labels=str(folder / "wide"), n_nearest=2)
-    narrow = table(30_000, 4)
-    fit(narrow, 4, metric="cosine", init="k-means++")
-    fit(narrow, 4, scale="robust", missing="impute", outliers="exclude", checkpoint=folder / "checkpoint")
-    fit(narrow, 4, columns=["x1,x2,x3"], weight="x0", scale="standard", tol=0, labels=str(folder / "labels"))
-    clustering.predict(model, narrow, str(folder / "nearest"), n_nearest=2)
-    clustering.select_k(narrow, "2:3", criterion="silhouette", seed=0)
+    def rank(path: Path) -> None:
+        clustering.predict(model, [str(path)], labels, n_nearest=2, overwrite=True)
+
+    np.save(line := folder / "line.npy", rows(300_000, 1))
+    fit(line, 4, checkpoint=folder / "line.checkpoint")
+
+    np.save(wide := folder / "wide.npy", rows(3000, 64))
+    fit(wide, 20, branching="2")
+    fit(wide, 1100, tol=0)
+    rank(wide)
+
+    _write_table(table := folder / "table.parquet", rows(10_000, 4))
+    fit(table, 20, branching="auto")
+    fit(table, 4, metric="cosine", init="k-means++")
+    fit(table, 4, scale="robust", missing="impute", outliers="exclude")
+    fit(table, 4, columns=["x1,x2,x3"], weight="x0", scale="standard", tol=0)
+    rank(table)
+    exploring.describe(model, [str(table)], ["x0"])
+    updating.partial_fit(model, [str(table)], model)
+    clustering.select_k([str(table)], "2:3", criterion="silhouette", seed=0)
+
+    values = rows(2000, 100)
+    sparse.save_npz(matrix := folder / "matrix.npz", sparse.csr_array(values * (values > 0.9)))
+    fit(matrix, 4, metric="cosine", checkpoint=folder / "matrix.checkpoint")
+    fit(matrix, 4, init="k-means++")
+    rank(matrix)
 
 
-def _write_table(path: Path, rows: "np.ndarray") -> list[str]:
+def _write_table(path: Path, rows: "np.ndarray") -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     from daskkm.io.columns.arrow import from_numpy
 
-    rows[:, 0] = abs(rows[:, 0])  # so that it can serve as weights
     pq.write_table(pa.table({f"x{at}": from_numpy(column) for at, column in enumerate(rows.T.copy())}), path)
-    return [str(path)]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 from daskkm.simd.cpu import FAMILIES, HOST
 
@@ -47,6 +48,11 @@ class KernelCache(FunctionCache):
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         signature, (system, cpu_name, _), code = super()._index_key(sig, codegen)
         return signature, (system, cpu_name, HOST.features), code
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it knows how to compile, in a third of a warm start's time."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # With a full disk, the next process compiles again.

@@ -1,6 +1,7 @@
 """The kernels' cache on disk, and the private parts of Numba that kernels rest on."""
 
 import errno
+import gc
 import os
 import subprocess
 import sys
@@ -95,3 +96,42 @@ def test_an_edit_renews_the_kernels_that_can_reach_it_and_no_others(tmp_path, mo
 
     renewing = [name for name in texts if digest_with_edit(name) != digest_with_edit(None)]
     assert renewing == ["kernel", "helpers", "constants", "tables"]
+
+
+def test_kernels_compiled_for_a_family_serve_its_members(tmp_path, monkeypatch):
+    from daskkm.backends.exact import statistics
+    from daskkm.simd import cpu, families
+
+    kin = [family for family in cpu.FAMILIES.values() if cpu.HOST.can_run_code_for(family)]
+    if not kin:
+        pytest.skip("this CPU belongs to no family")
+    statistics.column_ranges(np.ones((4, 16), "f4"))
+    monkeypatch.setattr(families, "KERNELS", [statistics._widen])
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    families.compile_for(kin[0])
+    answer = subprocess.run([sys.executable, "-c", SCRIPT, "f4"], input="\n", capture_output=True, text=True)
+    assert answer.stdout.split()[1:] == ["65520.0", "1"]
+
+
+def test_a_family_has_the_features_and_the_vectors_of_its_members(monkeypatch):
+    from daskkm.simd import cpu
+
+    monkeypatch.setattr(cpu, "IS_ARM", False)
+    family = cpu.Cpu("family", "+avx2,+fma")
+    members = ["+avx2,+fma,-avx512bw,+sha", "+avx2,-fma", "+avx2,+fma,+avx512bw", "+avx2,+fma,+avxvnni"]
+    can_run = [cpu.Cpu("member", features).can_run_code_for(family) for features in members]
+    assert can_run == [True, False, False, False]
+
+
+@pytest.mark.parametrize(("progress", "n_lines"), [(True, 1), (False, 0)])
+def test_compiling_is_announced_once(capsys, progress, n_lines):
+    from daskkm.simd.jit import kernel
+    from daskkm.views.progress import watching
+
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # With no source file, it is never cached.
+    with watching(progress, print):
+        double = kernel(scope["double"])
+        assert (double(1), double(1.5)) == (2, 3)
+    assert capsys.readouterr().err.count("Compiling kernels") == n_lines
+    assert gc.isenabled()

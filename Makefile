@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-clusters bench
+.PHONY: demo test lint test-clusters test-arm64 bench
 
 demo: .venv/.plot
 	$(BIN)/daskkm demo
 
+# The tests start many processes. Where Python is told to keep no bytecode, each would parse the package again.
 test: .venv/.test
+	$(BIN)/python -m compileall -q daskkm
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.test
@@ -18,6 +20,11 @@ lint: .venv/.test
 # Needs root, and what .ci/install-clusters installs.
 test-clusters: .venv/.test
 	DASKKM_TEST_CLUSTERS=1 $(BIN)/python -m pytest tests/deploy/schedulers
+
+# Needs what .ci/install-arm64 installs. Emulation is slow, so these are only the scans and one fit.
+test-arm64:
+	.ci/test-arm64 tests/backends/test_bounds.py tests/solvers/test_lloyd.py \
+		-k "(bounds_are_true and (plain or ties)) or int8 or test_matches_the_oracle"
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

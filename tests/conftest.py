@@ -2,10 +2,18 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import pytest
 
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The shared workers idle for most of the run, and would spend it on measuring themselves.
+IDLE_QUIETLY = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 
 
 @pytest.fixture(scope="session")
@@ -20,9 +28,11 @@ def public_data():
 def two_workers():
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    with dask.config.set(IDLE_QUIETLY):
+        cluster = LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+    with cluster:
         yield cluster
 
 

@@ -40,7 +40,6 @@ def compile_kernels(
 def _run_jobs(folder: Path, dtype: str) -> None:
     """Each shape and option leads to kernels that the others do not reach."""
     import numpy as np
-    from scipy import sparse
 
     generator, model, labels = np.random.default_rng(0), folder / "model.parquet", str(folder / "labels")
 
@@ -71,12 +70,6 @@ def _run_jobs(folder: Path, dtype: str) -> None:
     exploring.describe(model, [str(table)], ["x0"])
     updating.partial_fit(model, [str(table)], model)
     clustering.select_k([str(table)], "2:3", criterion="silhouette", seed=0)
-
-    values = rows(2000, 100)
-    sparse.save_npz(matrix := folder / "matrix.npz", sparse.csr_array(values * (values > 0.9)))
-    fit(matrix, 4, metric="cosine", checkpoint=folder / "matrix.checkpoint")
-    fit(matrix, 4, init="k-means++")
-    rank(matrix)
 
 
 def _write_table(path: Path, rows: "np.ndarray") -> None:

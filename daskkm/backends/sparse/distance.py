@@ -145,7 +145,8 @@ def sparse_checksum(points: SparsePoints, numbers: np.ndarray) -> np.uint64:
     result, (starts, columns, values) = uint64(0), points.rows
     for i in range(len(numbers)):
         weight = np.float64(entry_or_one(points.weights, int64(i))).view(np.uint64)
-        result += (salt := scramble(uint64(numbers[i]) ^ scramble(weight)))
+        salt = scramble(uint64(numbers[i]) ^ scramble(weight))
+        result += salt
         for at in range(starts[i], starts[i + 1]):
             result += scramble(np.float64(values[at]).view(np.uint64) ^ scramble(salt + uint64(columns[at])))
     return result

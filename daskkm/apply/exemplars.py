@@ -90,7 +90,11 @@ def _shortlist(
         chosen = chosen[_least(n, clusters[chosen], keys[chosen])]
         places = {name: arrow.plain(column) for name, column in source_columns(place, block, chosen).items()}
         order = np.column_stack([np.full(len(chosen), place.number), place.start + chosen])
-        kept = None if block.kept is None else block.kept.take(chosen)
+        kept = (
+            None
+            if block.kept is None
+            else block.kept.cast(arrow.without_views(block.kept.schema)).take(chosen)
+        )
         found = keys[chosen], clusters[chosen], distances[chosen], block.rows[chosen]
         lists.append(Exemplars(*found, order, pa.table(places), kept))
         # A merge copies the whole shortlist, so at large k it waits for enough rows to repay that.

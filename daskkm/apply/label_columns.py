@@ -72,7 +72,10 @@ def label_schema(
     own["source_row"] = pa.int64()
     # A column that cannot be null is cheaper to write.
     fields = [pa.field(options.prefix + name, own[name], not name.startswith("source_")) for name in own]
-    kept, taken = list(source.kept_schema or []), {field.name for field in fields}
+    kept, taken = source.kept_schema or pa.schema([]), {field.name for field in fields}
+    if options.partition_by_cluster:  # DuckDB ignores case, and would put the folder's value in its place.
+        taken |= {name for name in kept.names if name.lower() == f"{options.prefix}cluster".lower()}
+        kept = arrow.without_views(kept)
     for field in kept:
         if field.name in taken:
             raise ValueError(

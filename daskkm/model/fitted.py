@@ -86,7 +86,7 @@ class Model:
         first = self.schema.features[0]
         if len(self.feature_names) > 1 or callable(self.space.metric) or self.tree:
             return None
-        centers = np.unique(self.centers[self.sizes > 0])
+        centers = np.unique(self.centers[(self.sizes > 0) | (not self.n_rows)])
         return first.in_units((centers[:-1] + centers[1:]) / 2)
 
     @cached_property

@@ -200,6 +200,7 @@ def test_centres_from_elsewhere(tmp_path):
     assert (model.predict(rows) == nearest(X, X[:3])).all()
     assert -model.score(rows) == pytest.approx(inertia(X, X[:3]))
     assert model.summary()["size"].to_pylist()[:3] == [0, 0, 0]
+    assert KMeans.from_centers([9, 1, 5]).breaks_.tolist() == [3, 7]
     for bad, message in ([[0, np.nan]], "null, NaN"), (centers.assign(a="x"), "must be numbers"):
         with pytest.raises(ValueError, match=message):
             KMeans.from_centers(bad)

@@ -8,6 +8,7 @@ import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
@@ -87,19 +88,21 @@ def test_partitions_hold_each_row_once_and_in_order(tmp_path, monkeypatch, buffe
     monkeypatch.setattr(labels, "buffer_bytes", lambda _: buffer)
     rows = X.copy()
     rows[::2], rows[5::100] = X[0], np.nan  # one cluster with half of the rows, and some without any
-    texts = [f"row {i}" for i in range(len(X))]
+    texts = pa.array([f"row {i}" for i in range(len(X))], pa.string_view())
     data = [write_parquet(tmp_path / f"{i}.parquet", rows, 900, text=texts) for i in "ab"]
     model = KMeans.from_centers(pd.DataFrame(X[:40], columns=["x0", "x1", "x2"]), missing="drop")
     model.rename({1: "one"}).write_labels(data, tmp_path / "flat", keep="all")
     assert model.write_labels(data, tmp_path / "parts", keep="all", partition_by_cluster=True) == 8000
-    flat, parts = pd.read_parquet(tmp_path / "flat"), partitions(tmp_path / "parts")
+    flat, parts = pd.read_parquet(tmp_path / "flat"), pd.read_parquet(tmp_path / "parts")
+    flat, parts = flat.fillna({"cluster": -1}), parts.astype({"cluster": float})
     flat, parts = (frame.sort_values("cluster", kind="stable", ignore_index=True) for frame in (flat, parts))
     pd.testing.assert_frame_equal(parts[list(flat)], flat)
-    assert len(list((tmp_path / "parts").rglob("*.parquet"))) == flat["cluster"].nunique(dropna=False)
+    assert len(list((tmp_path / "parts").rglob("*.parquet"))) == flat["cluster"].nunique()
     counted = duckdb.execute(
-        "select count(*), count(cluster) from read_parquet(?)", [f"{tmp_path}/parts/*/*"]
+        "select count(*), count_if(cluster >= 0) from read_parquet(?)", [f"{tmp_path}/parts/*/*"]
     )
     assert counted.fetchone() == (8000, 7920)
+    assert model.sample(data, 1, keep="all")["text"][0].as_py().startswith("row ")
 
 
 @pytest.mark.parametrize("place", ["{}/labels", "memory://{}/labels"])

@@ -18,6 +18,7 @@ _EXACT_IN_FLOAT32 = {
     *(pa.null(), pa.bool_(), pa.float16(), pa.float32()),
     *(pa.int8(), pa.uint8(), pa.int16(), pa.uint16()),
 }
+BEHIND_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -32,6 +33,21 @@ def plain(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         return array.storage
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
+
+
+def without_views(schema: pa.Schema) -> pa.Schema:
+    """The same columns in types that Arrow can take rows of, which views of text and bytes are not."""
+
+    def owning(field: pa.Field) -> pa.Field:
+        kind = field.type
+        if types.is_struct(kind):
+            return field.with_type(pa.struct(map(owning, kind)))
+        if types.is_list(kind) or types.is_large_list(kind):
+            of_items = pa.list_ if types.is_list(kind) else pa.large_list
+            return field.with_type(of_items(owning(kind.value_field)))
+        return field.with_type(BEHIND_VIEWS.get(kind, kind))
+
+    return pa.schema(map(owning, schema))
 
 
 def is_text(kind: pa.DataType) -> bool:

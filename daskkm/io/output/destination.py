@@ -27,8 +27,7 @@ INCOMPLETE = "incomplete.parquet"
 
 _STAGING = "_daskkm-staging-"
 _LITTER = (".DS_Store", "desktop.ini", "Thumbs.db")  # which file managers leave behind
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PARTITION = re.compile(rf"\w*cluster=(\d+|{_HIVE_NULL})")
+_PARTITION = re.compile(r"\w*cluster=-?\d+")
 _PART = re.compile(rf"({_PARTITION.pattern}/)?part-\d+\.parquet")
 
 
@@ -210,8 +209,8 @@ def numbered_parts(files: Sequence[str]) -> dict[str, str]:
 
 
 def partition_part(column: str, cluster: int) -> str:
-    """The path of a cluster's file, in Hive's layout. −1 stands for null."""
-    return f"{column}={_HIVE_NULL if cluster < 0 else cluster}/part-00000.parquet"
+    """A cluster's file in Hive's layout. Rows without one have −1, as pandas fails on Hive's null."""
+    return f"{column}={cluster}/part-00000.parquet"
 
 
 def _is_folder(info: Mapping[str, Any]) -> bool:

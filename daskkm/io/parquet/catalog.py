@@ -21,7 +21,6 @@ from daskkm.io.parquet.footers import Columns, Footer, read_footer
 from daskkm.io.parquet.scanning import SCAN_ROWS, FileReader, RowGroup
 
 _PROBED_FILES = 256
-_BEHIND_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Catalog:
@@ -59,7 +58,7 @@ class Catalog:
         """Each type of a column, with a file that has it. A hive key takes the type that files give it."""
         storing = [footer for footer in self._examples if name not in footer.reader.keys]
         found = {footer.type_of(name): footer.reader.file.name for footer in storing or self._examples}
-        plain = _BEHIND_VIEWS if len(found) > 1 else {}  # Arrow finds no type in common with a view.
+        plain = arrow.BEHIND_VIEWS if len(found) > 1 else {}  # Arrow finds no type in common with a view.
         return {plain.get(kind, kind): source for kind, source in found.items() if kind is not None}
 
     def require(self, name: str) -> None:

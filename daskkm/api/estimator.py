@@ -38,6 +38,10 @@ class KMeans(UpdatingMixin):
         category. The model keeps what it learns, so later input is raw too.
     feature_weights : dict or None
         What each named column's differences are multiplied by, after scaling.
+    min_size, max_size : int, float or None
+        Bounds on each cluster of the fitted rows. An integer counts rows, and a float is a share of the
+        total weight. A row's label is then its least squared distance plus `prices_`, so identical rows stay
+        together. Bounds that cannot be met are an error.
     init : "auto", "k-means++", "random", "diagonal", array, callable, fitted model or its path
         "auto" seeds and improves the centres on samples; for one feature it finds the optimum. The others
         are plain starts for Lloyd's algorithm; an array is like `cluster_centers_`, a frame may hold raw
@@ -78,11 +82,14 @@ class KMeans(UpdatingMixin):
         read-only. `summary` gives the centres decoded.
     cluster_names_ : ndarray of str
         As `rename` has set them. A cluster without a name goes by its number.
+    prices_ : ndarray of shape (n_clusters,)
+        Only with `min_size` or `max_size`: what each cluster adds to a row's squared distance, or to its
+        1 − cos. It is above zero for a cluster that turns rows away, and below for one that draws them in.
     encoded_names_ : ndarray of str
         The columns of `cluster_centers_`, such as "log(fare)" and "payment=card".
     breaks_ : ndarray
         Only for one feature: the borders between the clusters, ascending, in original units. Each lies
-        midway between two centres. An empty cluster adds none.
+        midway between two centres, unless prices move it. An empty cluster adds none.
     labels_ : ndarray, Dask array or Dask series
         As `predict` gives for the fitted rows. It is not saved.
     inertia_ : float
@@ -121,6 +128,8 @@ class KMeans(UpdatingMixin):
         *,
         features: types.Features = None,
         feature_weights: types.FeatureWeights = None,
+        min_size: int | float | None = None,
+        max_size: int | float | None = None,
         init: types.Init = "auto",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
@@ -138,6 +147,8 @@ class KMeans(UpdatingMixin):
         self.n_clusters = n_clusters
         self.features = features
         self.feature_weights = feature_weights
+        self.min_size = min_size
+        self.max_size = max_size
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter

@@ -102,6 +102,13 @@ class FittedEstimator(BaseEstimator):
         return np.array([model.name_of(cluster) for cluster in range(len(model.centers))], object)
 
     @property
+    def prices_(self) -> np.ndarray:
+        """With bounded sizes: what each cluster adds to a row's squared distance, or to its 1 − cos."""
+        if self._model.prices is None:
+            raise AttributeError("prices_ needs a model that was fitted with min_size or max_size.")
+        return self._model.prices * self._model.space.cost_per_square
+
+    @property
     def breaks_(self) -> np.ndarray:
         """For one feature: the borders between the clusters, ascending."""
         if (breaks := self._model.breaks) is None:

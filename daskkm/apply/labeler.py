@@ -9,6 +9,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.sums import add_costs
 from daskkm.backends.interface import Packed
+from daskkm.backends.priced import Cheapest
 from daskkm.backends.trees.descent import Descent
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
@@ -31,10 +32,13 @@ class Labeler:
         """Given the source, a dense model meets sparse rows as they are, and not with their zeros."""
         model = model.for_sparse_rows if source and source.sparse else model
         self._space, self._centers = model.space, model.centers
-        self._descent = model.tree and Descent(model.tree, model.space.backend)
+        # What decides, if not the distance alone
+        self._rule: Descent | Cheapest | None = model.tree and Descent(model.tree, model.space.backend)
+        if model.prices is not None and model.prices.any():
+            self._rule = Cheapest(model.space.backend, model.centers, model.prices)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_space": self._space, "_centers": self._centers, "_descent": self._descent}
+        return {"_space": self._space, "_centers": self._centers, "_rule": self._rule}
 
     @cached_property
     def _packed(self) -> Packed:
@@ -64,18 +68,10 @@ class Labeler:
         add_costs(totals, *self._nearest(points), points.weights)
 
     def _labels(self, points: Points) -> np.ndarray:
-        return (
-            self._descent.labels(points)
-            if self._descent
-            else self._space.backend.labels(points, self._packed)
-        )
+        return self._rule.labels(points) if self._rule else self._space.backend.labels(points, self._packed)
 
     def _nearest(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        return (
-            self._descent.nearest(points)
-            if self._descent
-            else self._space.backend.nearest(points, self._packed)
-        )
+        return self._rule.nearest(points) if self._rule else self._space.backend.nearest(points, self._packed)
 
 
 _labelers: WeakKeyDictionary[Model, Labeler] = WeakKeyDictionary()

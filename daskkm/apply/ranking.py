@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskkm.apply.labeler import spread
+from daskkm.backends.priced import Cheapest
 from daskkm.backends.ranking import Ranker
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
@@ -25,12 +26,15 @@ class NearestCenters:
         model = model.for_sparse_rows if source.sparse else model
         check_n_nearest(n, len(model.centers))
         self._space, self._centers, self._n = model.space, model.centers, int(n)
+        self._prices = model.prices
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ranker"}
 
     @cached_property
     def _ranker(self) -> Ranker:
+        if self._prices is not None and self._prices.any():  # so that the first is the row's cluster
+            return Cheapest(self._space.backend, self._centers, self._prices, self._n)
         return self._space.backend.ranker(self._centers, self._n)
 
     def clusters(self, rows: Rows) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from daskkm.backends.exact.distance import Points, padded
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import Grid
+from daskkm.backends.prices.offers import Offers, Wanted
 from daskkm.backends.ranking import MatrixRanker, Ranker
 from daskkm.backends.search import SearchKernels
 
@@ -68,6 +69,10 @@ class Backend(ABC):
     def ranker(self, centers: np.ndarray, n: int) -> Ranker:
         """What finds each row's n nearest centres, in order."""
         return MatrixRanker(self.squared_distances, centers, len(centers), n)
+
+    def cheapest(self, points: Points, packed: Packed, wanted: Wanted) -> Offers:
+        """Each row's few centres of the least squared distance plus price. A tie goes to the lowest index."""
+        raise NotImplementedError("Prices need dense rows.")
 
     @abstractmethod
     def squared_distances(self, points: Points, centers: np.ndarray) -> np.ndarray:

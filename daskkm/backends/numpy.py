@@ -10,6 +10,7 @@ from daskkm.backends.exact.distance import Points, padded
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import add_rows
 from daskkm.backends.interface import Assignment, Backend, CachedRows
+from daskkm.backends.prices.offers import Offers, Wanted
 
 Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -46,6 +47,14 @@ class NumpyBackend(Backend):
             matrix = self._distances(points.rows[span], centers)
             labels[span], squares[span] = by_rank[matrix[:, by_rank].argmin(axis=1)], matrix.min(axis=1) ** 2
         return labels, squares
+
+    def cheapest(self, points: Points, packed: _Ranked, wanted: Wanted) -> Offers:
+        step = max(1, _LARGEST_MATRIX // len(packed.centers))
+        parts = [
+            Offers.among(self._distances(points.rows[start : start + step], packed.centers) ** 2, wanted)
+            for start in range(0, len(points.rows), step)
+        ]
+        return Offers(*map(np.concatenate, zip(Offers.blank(0, wanted.length), *parts, strict=True)))
 
     def squared_distances(self, points: Points, centers: np.ndarray) -> np.ndarray:
         return self._distances(points.rows, centers) ** 2

@@ -7,7 +7,7 @@ from typer import Option
 
 from daskkm.cli import options
 from daskkm.cli.jobs import check_apart, fit_settings, job, read, say_written
-from daskkm.cli.options import kept, parse_feature_weights, parse_features, parse_ks
+from daskkm.cli.options import kept, parse_feature_weights, parse_features, parse_ks, parse_size
 from daskkm.io.files.urls import redact
 from daskkm.model.settings import DEFAULT_CRITERION, DEFAULT_TOL, Settings
 from daskkm.views.text import counted, printable
@@ -36,6 +36,8 @@ def fit(
     branching: Annotated[
         str | None, Option(metavar="auto|N", help="Grow a tree of k leaves, with up to N children a node.")
     ] = None,
+    min_size: options.MinSize = None,
+    max_size: options.MaxSize = None,
     n_init: Annotated[int | None, Option(help="Restarts; the lowest inertia wins.")] = None,
     max_iter: options.MaxIter = 300,
     tol: options.Tol = DEFAULT_TOL,
@@ -63,6 +65,7 @@ def fit(
         metric=metric, scale=scale, missing=missing, outliers=outliers, memory_limit=memory_limit,
         checkpoint=checkpoint, random_state=seed,
         features=parse_features(features), feature_weights=parse_feature_weights(feature_weights),
+        min_size=parse_size("--min-size", min_size), max_size=parse_size("--max-size", max_size),
         branching=int(branching) if branching and branching.isdecimal() else branching,
     )  # fmt: skip
     from daskkm.apply.label_columns import LabelOptions

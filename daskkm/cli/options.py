@@ -52,6 +52,13 @@ def parse_feature_weights(texts: list[str] | None) -> dict[str, float] | None:
     return weights or None
 
 
+def parse_size(option: str, text: str | None) -> int | float | None:
+    try:
+        return None if text is None else int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{option} takes a number of rows, or a share such as 0.25; got {text!r}.") from None
+
+
 def _checked_size(text: str | None) -> str | None:
     from dask.utils import parse_bytes
 
@@ -85,6 +92,13 @@ Where = Annotated[
     list[str] | None, Option(help='Only rows that pass, such as "fare > 0 and month in (1, 2)".')
 ]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")]
+MinSize = Annotated[
+    str | None,
+    Option(metavar="ROWS|SHARE", help="The least for each cluster: rows, or a share such as 0.05."),
+]
+MaxSize = Annotated[
+    str | None, Option(metavar="ROWS|SHARE", help="The most for each cluster: rows, or a share such as 0.25.")
+]
 Tol = Annotated[float, Option(help="Larger is faster and rougher; 0 runs until no label changes.")]
 MaxIter = Annotated[int, Option(help="Limit on the iterations over all rows.")]
 Metric = Annotated[str, Option(metavar="euclidean|cosine", help="How distance is measured.")]

@@ -15,6 +15,7 @@ _LISTED_ROW_BYTES = 64  # a staged row's shortlist, weight and position
 _CACHED_BLOCK_BYTES, _WIDE_BLOCK_ROWS, _WIDE_BLOCK_BYTES = 2**21, 2**13, 2**24
 _PACKED_BYTES = 24  # for each coordinate of a centre
 _BIN_BYTES, _OPTIMUM_BYTES = 64, 160  # for one feature: a bin, and the dynamic programme's part for it
+_BORDER_ROW_BYTES = 480  # a row's list of centres, in all the copies that sorting or solving makes
 _KEPT_IN_FLIGHT = 2  # a block, and what is taken from it
 
 
@@ -23,6 +24,7 @@ class Samples(NamedTuple):
 
     plain: int = 0
     staged: int = 0  # These can go to scratch disk.
+    border: int = 0  # Under bounded sizes, each task draws these too.
 
 
 NO_SAMPLES = Samples()
@@ -34,19 +36,19 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
     sums = 3 * totals_bytes(k + k // 4 + 8, n_features, itemsize)
     n_bins = most_bins(k, n_rows) if n_features == 1 and samples.plain else 0
     n_plain = min(n_rows, samples.plain, max(DRIVER_SAMPLE_VALUES // n_features, 4 * k))
-    n_staged = min(n_rows, samples.staged)
+    n_staged, borders = min(n_rows, samples.staged), min(n_rows, samples.border) * _BORDER_ROW_BYTES
     return Needs(
         _job(k, n_features),
         n_rows,
         row_bytes=n_features * itemsize,
         state_bytes=state_bytes,
         row_nanoseconds=_scan_nanoseconds(k, n_features),
-        task_bytes=max(sums, 2 * _BIN_BYTES * n_bins),
+        task_bytes=max(sums, 2 * _BIN_BYTES * n_bins, borders),
         reader_bytes=reader_bytes,
         driver_bytes=n_plain * (n_features * (2 * itemsize + 8) + state_bytes + 48)
         + n_staged * _LISTED_ROW_BYTES
         + min(n_bins, n_rows) * _OPTIMUM_BYTES
-        + sums,
+        + max(sums, borders),
         sample_bytes=n_staged * (n_features + 2) * 4,
     )
 

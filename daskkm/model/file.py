@@ -63,6 +63,8 @@ def save_model(model: Model, path: PathLike) -> None:
         facts["names"] = [model.names.get(cluster) for cluster in range(len(model.centers))]
     if model.terms is not None:
         facts["terms"] = model.terms
+    if model.prices is not None:
+        facts["prices"] = model.prices
     text = json.dumps(facts, default=np.ndarray.tolist).encode()
     arrays = [model.sizes, model.weights, model.inertias, model.centers]
     size, weight, inertia = map(from_numpy, arrays[:3])
@@ -110,6 +112,7 @@ def load_model(path: PathLike, metric: Metric | None = None) -> Model:
         baseline=facts["baseline"],
         tree=facts["tree"],
         terms=facts.get("terms"),
+        prices=np.array(facts["prices"], float) if "prices" in facts else None,
         **{name: facts[name] for name in _PLAIN_FIELDS},
     )
 
@@ -183,6 +186,7 @@ def _check_sense(
         "medians": facts["medians"] is None or holds("medians", (d,), -LARGEST_VALUE, LARGEST_VALUE),
         "names": "names" not in facts
         or (len(facts["names"]) == k and all(isinstance(name, str | None) for name in facts["names"])),
+        "prices": "prices" not in facts or (not sparse and holds("prices", (k,), -1e300, 1e300)),
         "history": all(isinstance(value, int | float) for step in facts["history"] for value in Step(*step)),
         "counts": all(isinstance(facts[name], int) for name in _PLAIN_FIELDS if name != "settings"),
     }

@@ -48,6 +48,7 @@ class Model:
     tree: Tree | None = None  # if rows descend one; its leaves are the centres
     baseline: Baseline | None = None  # for drift, which does less without it
     terms: list[str] | None = None  # what people know the columns of sparse rows by
+    prices: np.ndarray | None = None  # per cluster, if sizes were bounded: added to the squared distance
 
     @property
     def feature_names(self) -> Sequence[str]:
@@ -86,8 +87,13 @@ class Model:
         first = self.schema.features[0]
         if len(self.feature_names) > 1 or callable(self.space.metric) or self.tree:
             return None
-        centers = np.unique(self.centers[(self.sizes > 0) | (not self.n_rows)])
-        return first.in_units((centers[:-1] + centers[1:]) / 2)
+        is_filled = (self.sizes > 0) | (not self.n_rows)
+        centers, firsts = np.unique(self.centers[is_filled], return_index=True)
+        borders = (centers[:-1] + centers[1:]) / 2
+        if self.prices is not None:  # A border moves towards the dearer centre.
+            scale = self.space.scales[0]
+            borders += np.diff(self.prices[is_filled][firsts]) / (2 * np.diff(centers) * scale) / scale
+        return first.in_units(borders)
 
     @cached_property
     def numbers_by_name(self) -> dict[str, int]:
@@ -109,6 +115,7 @@ class Model:
             sizes=self.sizes[order],
             weights=self.weights[order],
             inertias=self.inertias[order],
+            prices=None if self.prices is None else self.prices[order],
             names={new: self.names[old] for new, old in enumerate(order.tolist()) if old in self.names},
         )
 
@@ -135,4 +142,8 @@ class Model:
                 f"X has {source.n_features} features, "
                 f"but KMeans is expecting {len(self.feature_names)} features as input."
             )
-        return source.densified() if self.space.needs_dense_rows or self.tree else source
+        return (
+            source.densified()
+            if self.space.needs_dense_rows or self.tree or self.prices is not None
+            else source
+        )

@@ -13,7 +13,7 @@ from daskkm.model.settings import CHOICES, Settings
 
 # These make the space that the centres lie in.
 _FIXED = ("features", "feature_weights", "scale", "metric")
-_INHERITED = (*_FIXED, "missing", "outliers")
+_INHERITED = (*_FIXED, "missing", "outliers", "min_size", "max_size")
 
 
 def earlier_model(init: Any, metric: Any) -> Model | None:
@@ -31,7 +31,7 @@ def refreshing(model: Model, **given: Any) -> Settings:
     asked = Settings(**given)
     if asked.n_clusters != k:
         raise ValueError(f"n_clusters is {asked.n_clusters}, but the model in init has {k} clusters.")
-    theirs: dict[str, Any] = model.settings | {"metric": model.space.metric}
+    theirs: dict[str, Any] = dict.fromkeys(_INHERITED) | model.settings | {"metric": model.space.metric}
     ours = asked.described() | {"metric": asked.metric}
     unset = {field.name for field in fields(Settings) if ours.get(field.name) == field.default}
     for name in _FIXED:

@@ -44,6 +44,8 @@ class Settings:
     random_state: Any = None
     features: Any = None
     feature_weights: Any = None
+    min_size: int | float | None = None
+    max_size: int | float | None = None
     branching: int | str | None = None  # None for a flat fit
     refreshes: Any = field(default=None, kw_only=True)  # the model that `init` is the centres of, if any
 
@@ -76,8 +78,11 @@ class Settings:
                 'metric="cosine" cannot be combined with feature_weights: they would change every direction.'
             )
         self._described_features()
+        sizes = self._described_sizes()
         if self.branching is not None:
             check_branching(self.branching)
+            for name in sizes:
+                raise ValueError(f"branching cannot be combined with {name}.")
             if not self.searches:
                 raise ValueError("branching cannot be combined with init: each node finds its own start.")
 
@@ -96,12 +101,17 @@ class Settings:
         return not isinstance(self.init, str)
 
     @property
+    def is_bounded(self) -> bool:
+        return self.min_size is not None or self.max_size is not None
+
+    @property
     def needs_dense_rows(self) -> bool:
         """These look at every column of a row, whether it is stored or not."""
         return (
             callable(self.metric)
             or self.outliers == "exclude"
             or self.missing == "impute"
+            or self.is_bounded
             or bool(self.branching)
         )
 
@@ -117,19 +127,41 @@ class Settings:
     def described(self) -> dict[str, Any]:
         """The settings that bear on the result, as JSON can hold them."""
         branching = self.branching if self.branching in (None, "auto") else int(self.branching)
+        return (
+            {
+                "n_clusters": int(self.n_clusters),
+                "init": self._described_init(),
+                "n_init": self.n_init if self.n_init == "auto" else int(self.n_init),
+                "max_iter": int(self.max_iter),
+                "tol": float(self.tol),
+                "metric": "callable" if callable(self.metric) else self.metric,
+                "scale": self.scale,
+                "missing": self.missing,
+                "outliers": self.outliers,
+                "features": self._described_features(),
+                "feature_weights": self._described_weights(),
+            }
+            | ({"branching": branching} if branching else {})
+            | self._described_sizes()
+        )
+
+    def _described_sizes(self) -> dict[str, int | float]:
+        """Only those that are given."""
+        sizes: dict[str, Any] = {"min_size": self.min_size, "max_size": self.max_size}
+        for name, size in sizes.items():
+            least = int(name == "max_size")
+            is_count = isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= least
+            is_share = isinstance(size, Real) and not isinstance(size, Integral) and 0 < float(size) <= 1
+            if not (size is None or is_count or is_share):
+                raise ValueError(
+                    f"{name} must be a number of rows, as an integer from {least}, or a share of the total "
+                    f"weight, as a float above 0 and up to 1; got {size!r}."
+                )
         return {
-            "n_clusters": int(self.n_clusters),
-            "init": self._described_init(),
-            "n_init": self.n_init if self.n_init == "auto" else int(self.n_init),
-            "max_iter": int(self.max_iter),
-            "tol": float(self.tol),
-            "metric": "callable" if callable(self.metric) else self.metric,
-            "scale": self.scale,
-            "missing": self.missing,
-            "outliers": self.outliers,
-            "features": self._described_features(),
-            "feature_weights": self._described_weights(),
-        } | ({"branching": branching} if branching else {})
+            name: int(size) if isinstance(size, Integral) else float(size)
+            for name, size in sizes.items()
+            if size is not None
+        }
 
     def _described_init(self) -> str:
         if not self.start_is_given:

@@ -23,6 +23,9 @@ from daskkm.solvers.events import Event, Observer
 from daskkm.solvers.learning import Encoded
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
+from daskkm.solvers.sizes.bounds import SizeBounds
+from daskkm.solvers.sizes.fit import BoundedFit
+from daskkm.solvers.sizes.pricing import most_border_rows
 from daskkm.solvers.sparse_preparation import SparsePrepared
 from daskkm.solvers.starts import plain
 from daskkm.solvers.starts.effort import Effort
@@ -32,6 +35,7 @@ from daskkm.solvers.starts.sparse_search import SparseEffort, sparse_search
 from daskkm.sparse_rows import Rows
 
 _SPARSE_FEATURES = 64  # what a sparse row counts as in the size of a sample, before its length is known
+_UNBOUNDED: dict[str, Any] = {"min_size": None, "max_size": None}
 
 
 class Fitted(NamedTuple):
@@ -52,7 +56,8 @@ def fit(source: Source, settings: Settings, observer: Observer) -> Fitted:
         )
         best = min(solutions, key=lambda solution: solution.inertia)
         rows = fitter.prepared.rows
-        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if fitter.can_label else None)
+        can_label = fitter.can_label and not best.prices.any()
+        return Fitted(fitter.model(best), rows.labels(best.centers, best.ranks) if can_label else None)
 
 
 class Fitter(NamedTuple):
@@ -82,8 +87,10 @@ class Fitter(NamedTuple):
         if checkpoint.resumed:  # One from before these settings existed had their defaults.
             checkpoint.identity.setdefault("feature_weights", None)
             checkpoint.identity.setdefault("categories", [])
+            checkpoint.identity = _UNBOUNDED | checkpoint.identity
         checkpoint.require_same(
-            **settings.described()
+            **_UNBOUNDED
+            | settings.described()
             | {"features": names if isinstance(names := source.feature_names, list) else repr(names)},
             random_state=seed,
             categories=source.schema.unlearned,
@@ -105,6 +112,7 @@ class Fitter(NamedTuple):
             on_driver = Samples(
                 4 * sample_rows(2**40) + profile_size(settings, source.n_features),
                 effort.most_staged * settings.searches,
+                most_border_rows(settings.n_clusters) * settings.is_bounded,
             )
             if sparse and settings.searches:
                 on_driver = Samples(SparseEffort.foreseen(source, settings).most_rows)
@@ -126,11 +134,14 @@ class Fitter(NamedTuple):
         return Effort(k, self.source.n_features, self.prepared.rows.statistics.n_weighty, self.settings.tol)
 
     def restart(self, number: int) -> Solution:
+        settings, rows = self.settings, self.prepared.rows
+        sizes = settings.min_size, settings.max_size
+        bounds = SizeBounds.of(*sizes, rows, settings.n_clusters) if settings.is_bounded else None
         self.observer.phase("Finding a start")
         start = self.checkpoint.once("start", _Start, lambda: _Start(self._start(number)))
-        return self.finish(start.centers, number)
+        return self.finish(start.centers, number, bounds)
 
-    def finish(self, start: np.ndarray, restart: int = 0) -> Solution:
+    def finish(self, start: np.ndarray, restart: int = 0, bounds: SizeBounds | None = None) -> Solution:
         """Lloyd's algorithm on all rows."""
         settings, rows = self.settings, self.prepared.rows
 
@@ -150,8 +161,12 @@ class Fitter(NamedTuple):
             and (rows.space.sparse or self.effort(len(start)).spares_last_move),
             "on_iteration": report,
         }
+        unbounded = partial(lloyd, rows, start, settings.tol, settings.max_iter, self.checkpoint, **options)
         with self.checkpoint.stage("all rows"):
-            return lloyd(rows, start, settings.tol, settings.max_iter, self.checkpoint, **options)
+            if bounds is None:
+                return unbounded()
+            seed = int(np.random.default_rng([self.seed, restart, 1]).integers(2**61))
+            return BoundedFit(rows, bounds, settings, self.checkpoint, seed).finish(start, unbounded, report)
 
     def model(self, solution: Solution) -> Model:
         rows, order = self.prepared.rows, solution.ranks.argsort()
@@ -164,6 +179,7 @@ class Fitter(NamedTuple):
             sizes=solution.sizes[order],
             weights=solution.weights[order] * rows.space.weight_unit,
             inertias=solution.inertias[order] * to_cost,
+            prices=solution.prices[order] if solution.prices.size else None,
             spreads=self.prepared.spreads,
             baseline=self.prepared.baseline,
             history=[

@@ -30,6 +30,7 @@ class Solution(NamedTuple):
     weights: np.ndarray
     means: np.ndarray
     inertias: np.ndarray
+    prices: np.ndarray = np.empty(0)  # if the sizes are bounded
 
     @property
     def inertia(self) -> float:
@@ -51,8 +52,8 @@ def lloyd(
     now = checkpoint.recall(Solution) or checkpoint.note(assign(start))
     while not now.converged and len(now.history) < max_iter:
         centers = rows.space.as_centers(now.means)
-        relocated = _relocate_empty(rows, centers, now)
-        shift = _shift(rows.space.backend.squared_moves(now.centers, centers), now)
+        relocated = relocate_empty(rows, centers, now)
+        shift = shift_of(rows.space.backend.squared_moves(now.centers, centers), now)
         converged = shift <= tol and not relocated
         if not (converged and spare_last_move):
             now = assign(centers, now)
@@ -68,7 +69,7 @@ def lloyd(
     return now
 
 
-def _shift(squared_moves: np.ndarray, before: Solution) -> float:
+def shift_of(squared_moves: np.ndarray, before: Solution) -> float:
     """The centres' moves, each against its own cluster's spread."""
     gains = before.weights * squared_moves
     return float(
@@ -76,7 +77,7 @@ def _shift(squared_moves: np.ndarray, before: Solution) -> float:
     )
 
 
-def _relocate_empty(rows: ShardedRows, centers: np.ndarray, before: Solution) -> bool:
+def relocate_empty(rows: ShardedRows, centers: np.ndarray, before: Solution) -> bool:
     """Move the centres of empty clusters, in place, to the rows that the others fit worst."""
     is_empty = before.weights == 0
     if rows.space.cosine:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskkm.backends.dense.ranking.ranker import DenseRanker
+from daskkm.backends.dense.scans.cheapest import cheapest
 from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.nearest import nearest
 from daskkm.backends.dense.scans.panels import Panels, Quantizer, arrange, count_groups, pack
@@ -12,6 +13,7 @@ from daskkm.backends.dense.search.kernels import DenseSearch
 from daskkm.backends.dense.tracker import Tracker, tracked_totals
 from daskkm.backends.exact.distance import Points, distances_to_all, distances_to_own, padded
 from daskkm.backends.interface import Assignment, Backend, CachedRows
+from daskkm.backends.prices.offers import Offers, Wanted
 
 
 class DenseBackend(Backend):
@@ -34,6 +36,9 @@ class DenseBackend(Backend):
     def nearest(self, points: Points, packed: Panels) -> tuple[np.ndarray, np.ndarray]:
         labels = nearest(points, packed)
         return labels, self.squares_to(points, labels, packed)
+
+    def cheapest(self, points: Points, packed: Panels, wanted: Wanted) -> Offers:
+        return cheapest(points, packed, wanted)
 
     def squares_to(self, points: Points, labels: np.ndarray, packed: Panels) -> np.ndarray:
         return _own_squares(points, labels, packed.centers, packed.scales)

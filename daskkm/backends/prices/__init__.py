@@ -1,0 +1,1 @@
+"""The arithmetic of bounded sizes: a row joins the centre of the least squared distance plus price."""

@@ -1,0 +1,1 @@
+"""Bounds on the sizes of clusters, met by giving each cluster a price."""

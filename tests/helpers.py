@@ -53,3 +53,16 @@ def peak_growth(call):
     before = status("VmRSS")
     call()
     return status("VmHWM") - before
+
+
+def sparse_topics(n_rows, width, k, seed=0):
+    """Rows of unit length, each with 16 words from its topic's own 20 and 4 from anywhere, and the topics."""
+    import scipy.sparse as sp
+    from sklearn.preprocessing import normalize
+
+    generator = np.random.default_rng(seed)
+    topics = generator.integers(k, size=n_rows)
+    own = topics[:, None] * 20 + generator.integers(20, size=(n_rows, 16))
+    words = np.hstack([own, generator.integers(width, size=(n_rows, 4))]).ravel()
+    counts = sp.csr_matrix((np.ones(len(words)), (np.arange(len(words)) // 20, words)), (n_rows, width))
+    return normalize(counts), topics

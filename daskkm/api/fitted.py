@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from daskkm.io.source import Source
 from daskkm.model.editing import renamed
 from daskkm.model.file import save_model
 from daskkm.model.fitted import Model
+from daskkm.model.settings import check_count
+from daskkm.model.terms import TOP_TERMS, checked_terms, top_terms
 from daskkm.views.progress import Watcher, watching
 
 if TYPE_CHECKING:
@@ -58,6 +61,43 @@ class FittedEstimator(BaseEstimator):
         """
         self._fitted = renamed(self._as_fitted, names)
         return self
+
+    def name_terms(self, terms: Iterable[str] | None) -> Self:
+        """Name the columns, so that summaries and the report show each cluster's top terms.
+
+        Parameters
+        ----------
+        terms : list of str, or None
+            One for each column, in order. They are saved with the model. None takes them away.
+
+        Returns
+        -------
+        Self
+            This estimator, changed.
+
+        Examples
+        --------
+        >>> model.name_terms(vectorizer.get_feature_names_out()).summary()
+        """
+        model = self._as_fitted
+        self._fitted = replace(model, terms=None if terms is None else checked_terms(model.schema, terms))
+        return self
+
+    def top_terms(self, n: int = TOP_TERMS) -> list[list[str]]:
+        """List the terms in which each centre is greatest.
+
+        Parameters
+        ----------
+        n : int
+            The most for each cluster.
+
+        Returns
+        -------
+        list of lists of str
+            For each cluster, the greatest first. Without `name_terms`, they are `encoded_names_`.
+        """
+        check_count("n", n)
+        return top_terms(self._as_fitted, self._as_fitted.for_sparse_rows.centers, n)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one Parquet file, for `daskkm.load`.

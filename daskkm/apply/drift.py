@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from daskkm.apply.column_tallies import commonest
-from daskkm.apply.drift_tally import DriftTally, cost_unit, drift_question, rounding, units_of
+from daskkm.apply.drift_tally import DriftTally, as_watched, cost_unit, drift_question, rounding, units_of
 from daskkm.apply.significance import Judge, Shares
 from daskkm.apply.survey import survey
 from daskkm.engine.memory import MemoryLimit
@@ -71,7 +71,8 @@ def tolerant(model: Model) -> Model:
 
 
 def compare(model: Model, now: DriftTally) -> Comparison:
-    tests = _Tests(model, now)
+    is_sparse, model = model.space.sparse, as_watched(model)
+    tests = _Tests(model, now, is_sparse)
     findings = [*tests.gaps_and_outliers()]
     if tests.n_now:
         findings += [*tests.categories(), *tests.means(), *tests.quantiles(), *tests.clusters()]
@@ -93,7 +94,8 @@ def compare(model: Model, now: DriftTally) -> Comparison:
 
 
 class _Tests:
-    def __init__(self, model: Model, now: DriftTally) -> None:
+    def __init__(self, model: Model, now: DriftTally, is_sparse: bool) -> None:
+        self.is_sparse = is_sparse  # Then gaps are not counted by column, and the fit kept no deviations.
         self.model, self.now, self.then = model, now, Moments.of(model)
         self.n_then, self.n_now = model.n_rows, int(now.sizes.sum())
         self.n_offered = model.n_rows + model.n_missing + model.n_outliers
@@ -116,7 +118,11 @@ class _Tests:
         then, shares = Shares(rows.then, self.n_offered), counts / self.now.n_rows
         culprits = self.judge.share_rose(then, Shares(shares, self.now.n_rows))
         if not culprits.any() and self.judge.share_rose(then, Shares(rows.now, self.now.n_rows)):
-            if kind == "null" and self.model.space.cosine and shares.sum() < rows.now - rows.then:
+            if (
+                kind == "null"
+                and (self.model.space.cosine or self.is_sparse)
+                and shares.sum() < rows.now - rows.then
+            ):
                 yield Finding("zero", -1, *rows)
                 return
             culprits = shares >= min(shares.max(), (rows.now - rows.then) / 2)
@@ -152,7 +158,7 @@ class _Tests:
         # Either set may have missed a long tail that the other has.
         deviations = np.maximum(was, np.sqrt(variances.clip(0)))
         differs = self.judge.mean_differs(shifts, deviations, self.n_then, self.n_now)
-        matters = np.abs(shifts) >= _LEAST_SHIFT * was
+        matters = np.abs(shifts) >= _LEAST_SHIFT * (deviations if self.is_sparse else was)
         if self.model.baseline is not None:  # An amount that is mostly 0 can halve, and move little.
             is_amount = self.model.baseline.quantiles[0] >= 0
             matters |= is_amount & (np.maximum(then, now) >= 2 * np.minimum(then, now))

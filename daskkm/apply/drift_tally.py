@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from daskkm.apply.survey import Question, Seen, Tally
+from daskkm.apply.survey import Question, Seen, Tally, watched_columns
 from daskkm.backends.exact.binned_sums import SUM_BYTES, BinnedSums
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.histograms import count_below
@@ -15,13 +15,20 @@ from daskkm.io.columns.schema import Schema
 from daskkm.model.baseline import LEVELS
 from daskkm.model.fitted import Model
 from daskkm.model.moments import Moments
+from daskkm.model.terms import narrowed
 from daskkm.solvers.categories import COUNT_BYTES, Counts, counts_of
 
 _FLOAT32_ROUNDING = 2.0**-22
 _MOST_UNSEEN = 2**10  # distinct values; more are not named
 
 
+def as_watched(model: Model) -> Model:
+    """Sparse rows are held against the fitted ones in their busiest columns alone."""
+    return model if (watched := watched_columns(model)) is None else narrowed(model, watched)
+
+
 def drift_question(model: Model) -> Question:
+    model = as_watched(model)
     schema, (k, n_features) = model.schema, model.centers.shape
     moments, numbers = Moments.of(model), schema.gappy
     quantiles = np.empty((0, numbers.sum())) if model.baseline is None else model.baseline.quantiles
@@ -106,7 +113,8 @@ class DriftTally(Tally):
     def _count_gaps(self, seen: Seen) -> None:
         rows = seen.block.rows
         gappy = np.zeros(len(rows), bool) if seen.usable is None else ~seen.usable
-        if not (finite := np.isfinite(rows)).all():
+        has_columns = isinstance(rows, np.ndarray) and rows.shape[1] == len(self.gaps)
+        if has_columns and not (finite := np.isfinite(rows)).all():
             places, columns = np.divmod(np.flatnonzero(~finite), rows.shape[1])
             self.gaps += np.bincount(columns, minlength=rows.shape[1])
             gappy[places] = True

@@ -15,6 +15,7 @@ from daskkm.apply.ranking import Ranked
 from daskkm.engine.shards import Slice
 from daskkm.io.chunks import Block
 from daskkm.io.columns import arrow
+from daskkm.io.columns.sparse_vectors import SPARK_VECTOR, vector_column
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.settings import check_count
@@ -53,11 +54,8 @@ def label_schema(
     """The kept columns, and then daskkm's own."""
     own = {"cluster": pa.int32()}
     if _keeps_features(source, options):
-        if source.sparse:
-            raise ValueError(
-                'keep="all" cannot be combined with a sparse matrix. Join on source_row instead.'
-            )
-        own = {"features": pa.list_(pa.from_numpy_dtype(source.dtype), source.n_features)} | own
+        vectors = pa.list_(pa.from_numpy_dtype(source.dtype), source.n_features)
+        own = {"features": SPARK_VECTOR if source.sparse else vectors} | own
     if named:
         own["cluster_name"] = pa.string()
     own["distance"] = pa.float64()
@@ -108,7 +106,7 @@ class LabelColumns:
         valid = None if clusters.min() >= 0 else clusters >= 0
         columns = [] if block.kept is None else block.kept.columns
         if self._keeps_features:
-            columns.append(_vectors(block.rows))
+            columns.append(vector_column(block.rows))
         columns.append(arrow.from_numpy(clusters, valid))
         if self._names:
             columns.append(self._names_of(clusters))
@@ -142,7 +140,3 @@ def _lists(matrix: np.ndarray, valid: np.ndarray | None) -> pa.Array:
     offsets = arrow.from_numpy(np.append(0, lengths.cumsum()).astype(np.int32))
     values = arrow.from_numpy((matrix if valid is None else matrix[valid]).ravel())
     return pa.ListArray.from_arrays(offsets, values, mask=None if valid is None else arrow.from_numpy(~valid))
-
-
-def _vectors(matrix: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(arrow.from_numpy(matrix.ravel()), matrix.shape[1])

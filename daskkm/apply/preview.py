@@ -16,6 +16,7 @@ from daskkm.model.fitted import Model
 MOST_LISTED_CLUSTERS = 5000
 
 _SAMPLE_ROWS = 20_000
+_SHOWN_TERMS = 256  # about the most columns of sparse rows that a plot makes dense
 _EXEMPLARS = 3  # for each cluster, unless there are very many
 
 
@@ -30,7 +31,8 @@ class Preview(NamedTuple):
 
 
 def preview(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Preview:
-    size = max(1, min(_SAMPLE_ROWS, DRIVER_SAMPLE_VALUES // source.n_features))
+    row_values = max(source.row_bytes // 8, _SHOWN_TERMS) if model.space.sparse else source.n_features
+    size = max(1, min(_SAMPLE_ROWS, DRIVER_SAMPLE_VALUES // row_values))
     with ShardedRows.open(source, model.space, 1, memory_limit, Samples(size)) as rows:
         n_rows = rows.executor.n_rows
         sample = rows.draw(Sampler(model.seed, per_row=min(1.0, size / n_rows)), keep=False).rows

@@ -90,6 +90,8 @@ def _described(field: pa.Field, kind: str | None, is_learned: bool) -> Feature:
 
 def _averaged(model: Model) -> np.ndarray:
     """The numbers in a row whose means are taken anew. An embedding's take much room, and tell little."""
+    if model.space.sparse:
+        return np.empty(0, np.intp)
     chosen = legible(model)
     return np.flatnonzero(chosen & (chosen.all() or not model.space.cosine))
 

@@ -18,8 +18,10 @@ from daskkm.io.chunks import Block
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.space import Space
+from daskkm.model.terms import busiest_columns
 
 _ROW_BYTES, _VALUE_BYTES = 64, 16  # a row's label and cost, and float64 copies of its values
+_WATCHED_TERMS = 64
 _COPIES = 4  # of a tally: the task's own, and two that are being merged into a third
 
 
@@ -65,9 +67,11 @@ class Question(NamedTuple):
 def survey(model: Model, source: Source, questions: Sequence[Question], limit: MemoryLimit) -> list[Any]:
     """Each question's tally of all rows."""
     source = model.match(source, keep=dict.fromkeys(name for each in questions for name in each.columns))
-    row_bytes = _ROW_BYTES + _VALUE_BYTES * source.n_features
+    source, watched = source if model.space.sparse else source.densified(), watched_columns(model)
+    row_bytes = _ROW_BYTES + _VALUE_BYTES * (source.n_features if watched is None else len(watched))
     task_bytes = _COPIES * sum(question.n_bytes for question in questions)
-    step = partial(_survey_shard, Labeler(model), model.space, [question.start for question in questions])
+    look = partial(_look, Labeler(model), model.space, watched)
+    step = partial(_survey_shard, look, [question.start for question in questions])
     with one_pass(
         source, partial(pass_needs, source, len(model.centers), row_bytes, task_bytes), limit
     ) as run:
@@ -77,25 +81,31 @@ def survey(model: Model, source: Source, questions: Sequence[Question], limit: M
     return list(tallies)
 
 
+def watched_columns(model: Model) -> np.ndarray | None:
+    """Of sparse rows, the few columns that `Seen.values` has."""
+    return busiest_columns(model, _WATCHED_TERMS) if model.space.sparse else None
+
+
 def _survey_shard(
-    labeler: Labeler, space: Space, starts: Sequence[Callable[[], Tally]], shard: Shard, plan: MemoryPlan
+    look: Callable[[Block], Seen], starts: Sequence[Callable[[], Tally]], shard: Shard, plan: MemoryPlan
 ) -> list[Tally] | None:
     tallies = None
     for place, block in shard.blocks(plan.block_rows):
-        seen = place.apply(_look, labeler, space, block)
+        seen = place.apply(look, block)
         for tally in (tallies := tallies or [start() for start in starts]):
             tally.add(seen)
     return tallies
 
 
-def _look(labeler: Labeler, space: Space, block: Block) -> Seen:
+def _look(labeler: Labeler, space: Space, watched: np.ndarray | None, block: Block) -> Seen:
     points, usable, _ = space.admit(block.rows)
+    values = points.rows if watched is None else points.rows.dense_columns(watched)
     if not len(points.rows):
         return Seen(
-            np.empty(points.rows.shape), np.empty(0, np.int32), np.empty(0), np.empty(0, bool), usable, block
+            np.empty(values.shape), np.empty(0, np.int32), np.empty(0), np.empty(0, bool), usable, block
         )
     clusters, distances, outliers = labeler.label(points.rows)
-    values = points.rows * points.factors[:, None] if space.cosine else points.rows.astype(float, copy=False)
+    values = values * points.factors[:, None] if space.cosine else values.astype(float, copy=False)
     outliers = np.zeros(len(values), bool) if outliers is None else outliers
     return Seen(values, clusters, distances if space.cosine else distances**2, outliers, usable, block)
 

@@ -1,5 +1,6 @@
 """The commands that cluster or label data: fit, predict and select-k."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -48,6 +49,9 @@ def fit(
     memory_limit: options.MemoryLimit = None,
     checkpoint: options.Checkpoint = None,
     seed: options.Seed = None,
+    terms: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of a sparse matrix's columns, one a line.")
+    ] = None,
     labels: Annotated[str | None, Option(metavar="DIR", help="Also write each row's label here.")] = None,
     keep: options.Keep = None,
     prefix: options.Prefix = "",
@@ -73,6 +77,7 @@ def fit(
     from daskkm.apply.ranking import check_n_nearest
     from daskkm.io.opening import open_source
     from daskkm.model.file import check_model_path, save_model
+    from daskkm.model.terms import checked_terms
     from daskkm.solvers import fit as solver
     from daskkm.solvers.learning import open_features
     from daskkm.solvers.trees.fit import fit_tree
@@ -80,6 +85,11 @@ def fit(
 
     check_apart(output=output, labels=labels, checkpoint=checkpoint)
     source = open_features(read(data, where, columns), settings, weight)
+    names = (
+        checked_terms(source.schema, terms.read_text("utf-8-sig").removesuffix("\n").split("\n"))
+        if terms
+        else None
+    )
     if output:
         check_model_path(output)
     layout = LabelOptions(prefix, keep == ["all"], n_nearest, partition_by_cluster)
@@ -94,6 +104,7 @@ def fit(
         )
     with job(workers, scheduler, cluster, tol) as watcher:
         model = (fit_tree if settings.branching else solver.fit)(source, settings, watcher).model
+        model = replace(model, terms=names or model.terms)
         if output:
             save_model(model, output)
         if labels:

@@ -71,6 +71,10 @@ def _run_jobs(folder: Path, dtype: str) -> None:
     updating.partial_fit(model, [str(table)], model)
     clustering.select_k([str(table)], "2:3", criterion="silhouette", seed=0)
 
+    _write_sparse(sparse := folder / "sparse.npz", rows(500, 100))
+    fit(sparse, 4, metric="cosine", checkpoint=folder / "sparse.checkpoint")
+    rank(sparse)
+
 
 def _write_table(path: Path, rows: "np.ndarray") -> None:
     import pyarrow as pa
@@ -79,3 +83,11 @@ def _write_table(path: Path, rows: "np.ndarray") -> None:
     from daskkm.io.columns.arrow import from_numpy
 
     pq.write_table(pa.table({f"x{at}": from_numpy(column) for at, column in enumerate(rows.T.copy())}), path)
+
+
+def _write_sparse(path: Path, rows: "np.ndarray") -> None:
+    """Five values of each row, with their columns in any order, as vectorizers leave them."""
+    from scipy.sparse import csr_array, save_npz
+
+    columns = rows.argsort(axis=1)[:, :5].ravel()
+    save_npz(path, csr_array((rows[:, :5].ravel(), columns, range(0, len(columns) + 1, 5))))

@@ -70,13 +70,14 @@ def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPla
 
 def _plan(limit: int, threads: int, needs: Needs) -> MemoryPlan | None:
     usable = int(limit * (1 - _ALLOCATOR_SHARE)) - needs.driver_bytes
-    growth_room = max(0, min(needs.growth_bytes, int(usable * _GROWTH_SHARE)))
+    fixed = needs.reader_bytes + needs.task_bytes
+    growth_room = max(0, min(needs.growth_bytes, int((usable - threads * fixed) * _GROWTH_SHARE)))
     usable -= growth_room
     sample_room = max(1, min(needs.sample_bytes, int(usable * _SAMPLE_SHARE)))
     share, row_bytes = (usable - sample_room) // threads, needs.row_bytes + needs.state_bytes + 16
     block = min(max(share // 32, _SMALLEST_BLOCK, 16 * row_bytes), needs.block_bytes)
     block_rows = max(1, min(block // row_bytes, needs.n_rows))
-    room = share - _BLOCKS_IN_FLIGHT * block_rows * row_bytes - needs.reader_bytes - needs.task_bytes
+    room = share - _BLOCKS_IN_FLIGHT * block_rows * row_bytes - fixed
     fits = room >= block_rows * row_bytes
     return (
         MemoryPlan(threads, block_rows, room, needs.state_bytes, sample_room, growth_room) if fits else None

@@ -139,14 +139,15 @@ def load_npz(path: str | os.PathLike[str]) -> Any:
 
     storage = Storage(path)
     name = storage.name(storage.path)
-    with storage.errors(f"Cannot open {name}"), storage.fs.open(storage.path, "rb") as file:
-        try:
+    with storage.errors(f"Cannot open {name}"):
+        file = storage.fs.open(storage.path, "rb")
+    try:
+        with file:
             matrix = scipy.sparse.load_npz(file)
-            if hasattr(matrix, "check_format"):
-                matrix.check_format()  # Converting trusts the indices.
-        except (ValueError, KeyError, EOFError, TypeError, BadZipFile, BadCompression) as error:
-            raise ValueError(
-                f"{name} is not a whole sparse matrix from scipy.sparse.save_npz: {error} "
-                "Store a dense array as .npy."
-            ) from None
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()  # Converting trusts the indices.
+    except (ValueError, KeyError, EOFError, TypeError, BadZipFile, BadCompression):
+        raise ValueError(
+            f"{name} is not a whole sparse matrix from scipy.sparse.save_npz. Store a dense array as .npy."
+        ) from None
     return matrix

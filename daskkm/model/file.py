@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskkm.io.columns.arrow import from_numpy, numbers
+from daskkm.io.columns.sparse_vectors import rows_in, vector_column
 from daskkm.io.files.atomic import PathLike, check_replaceable, local_path, replacing
 from daskkm.io.parquet.footers import MODEL_KEY
 from daskkm.model.baseline import Baseline
-from daskkm.model.center_column import center_column, centers_in
 from daskkm.model.fitted import Model, Step
 from daskkm.model.schema_format import schema_facts, schema_of, upgraded
 from daskkm.model.settings import CHOICES, GIVEN_STARTS, LARGEST_FEATURE_WEIGHT, Settings
@@ -74,7 +74,7 @@ def save_model(model: Model, path: PathLike) -> None:
             size,
             weight,
             inertia,
-            center_column(model.centers),
+            vector_column(model.centers),
         ],
         names=["cluster", "size", "weight", "inertia", "center"],
         metadata={MODEL_KEY: text, _DIGEST_KEY: _digest(text, arrays + tree_arrays(model.tree))},
@@ -129,7 +129,11 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
                 table = file.read()
                 columns = [table[name].combine_chunks() for name in ("size", "weight", "inertia", "center")]
                 floats = [numbers(column, np.dtype(float)) for column in columns[:3]]
-                arrays = [floats[0].astype(np.int64), *map(np.array, floats[1:]), centers_in(columns[3])]
+                arrays = [
+                    floats[0].astype(np.int64),
+                    *map(np.array, floats[1:]),
+                    rows_in(columns[3], "center"),
+                ]
                 is_tree = "branching" in facts["settings"]
                 facts["tree"] = tree_of(table, np.asarray(arrays[3])) if is_tree else None
                 if metadata[_DIGEST_KEY] == _digest(metadata[MODEL_KEY], arrays + tree_arrays(facts["tree"])):

@@ -16,7 +16,7 @@ from daskkm.views.decoding import decoded, leading, measure_texts
 from daskkm.views.overview import Overview
 from daskkm.views.palette import color_of
 from daskkm.views.sentences import sentence
-from daskkm.views.sheets import Column, Sheet, cluster_columns, counts
+from daskkm.views.sheets import Column, Sheet, cluster_columns, counts, terms_column
 from daskkm.views.text import UNDEFINED, cluster_title, counted, excerpt, label, percent
 
 _MOST_FEATURES = 12  # on a card
@@ -54,10 +54,13 @@ def cluster_list(overview: Overview, shown: np.ndarray, examples: Examples) -> S
         *cluster_columns(overview.model, shown),
         Column("rows", counts(overview.summary.sizes[shown])),
         Column("share", list(map(percent, overview.shares[shown]))),
-        Column("its most typical text", [examples.get(i, [""])[0] for i in shown], True)
-        if examples
-        else Column("what sets it apart", [sentence(overview, i) for i in shown], True),
     ]
+    if overview.insights.has_terms:
+        columns.append(terms_column([overview.insights.top_terms[i] for i in shown]))
+    if examples:
+        columns.append(Column("its most typical text", [examples.get(i, [""])[0] for i in shown], True))
+    elif not overview.insights.has_terms:
+        columns.append(Column("what sets it apart", [sentence(overview, i) for i in shown], True))
     caption = f"These are the {len(shown):,} largest of {k:,} clusters." if len(shown) < k else ""
     return Sheet("At a glance", [], columns, caption=caption, clusters=shown.tolist())
 
@@ -87,7 +90,7 @@ def cards(overview: Overview, shown: np.ndarray, examples: Examples) -> Iterator
 
 def _feature_figures(overview: Overview, rows: np.ndarray) -> Iterator[_Figure]:
     """Those in which the clusters differ most. A feature that is among the columns is shown as one."""
-    insights, schema = overview.insights, overview.model.schema
+    insights, schema = overview.insights, overview.insights.model.schema
     described = {column.feature.column for column in overview.summary.columns}
     contrasts = insights.shares @ insights.profiles**2
     candidates = [

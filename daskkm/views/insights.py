@@ -5,12 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from daskkm.io.columns.schema import Feature
+from daskkm.model import terms
 from daskkm.model.fitted import Model
 from daskkm.model.moments import Moments, legible, mean_costs
 from daskkm.views.decoding import position, readable_names
 from daskkm.views.text import label
 
 _MOST_TRAITS = 3
+_MOST_TOLD_CLUSTERS, _BUSIEST_TERMS = 64, 16
 _FAINTEST_TRAIT = 0.25  # standard deviations from the mean
 _EVEN_SPLIT = 0.5  # the deviation of a value that half the rows have
 _EVEN_CIRCLE = 1.0  # and that of all times alike
@@ -20,7 +22,9 @@ _WILD, _MOST_WILD_ROWS = 6, 50  # standard deviations from the mean, and rows in
 
 class Insights:
     def __init__(self, model: Model) -> None:
-        self.model = model
+        """Of a model that has terms, only those that tell its clusters apart are looked at one by one."""
+        self.whole, self.has_terms = model, terms.has_terms(model)
+        self.model = model = terms.narrowed(model, self.columns) if self.has_terms else model
         self.shares = model.weights / (model.weights.sum() or 1)
         self.spreads = as_distances(model, mean_costs(model))  # NaN for an empty cluster
         self.spread = float(as_distances(model, np.divide(model.inertia, model.weights.sum() or np.nan)))
@@ -32,13 +36,28 @@ class Insights:
         return not np.array_equal(self.model.weights, self.model.sizes)
 
     @cached_property
+    def top_terms(self) -> list[list[str]]:
+        return terms.top_terms(self.whole, self.whole.for_sparse_rows.centers)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """Which columns of the whole model those are."""
+        heaviest = np.argsort(-self.whole.weights, kind="stable")[:_MOST_TOLD_CLUSTERS]
+        telling = [self._telling_terms[cluster] for cluster in heaviest]
+        return np.unique(np.concatenate([terms.busiest_columns(self.whole, _BUSIEST_TERMS), *telling]))
+
+    @cached_property
+    def _telling_terms(self) -> list[np.ndarray]:
+        return terms.telling_columns(self.whole, _MOST_TRAITS)
+
+    @cached_property
     def profiles(self) -> np.ndarray:
         """(k, d): how many standard deviations each cluster's mean is from that of all rows."""
         return self._offsets / np.where(self.moments.deviations > 0, self.moments.deviations, np.inf)
 
     @cached_property
     def legible(self) -> np.ndarray:
-        return legible(self.model)
+        return legible(self.model) & (not self.has_terms)
 
     @cached_property
     def names(self) -> list[str]:
@@ -51,6 +70,10 @@ class Insights:
         return [i for i in ranked if strengths[i] >= _FAINTEST_TRAIT]
 
     def described(self, cluster: int, among: np.ndarray | bool = True) -> str:
+        if self.has_terms:
+            return ", ".join(
+                label(term, 24) for term in terms.named(self.whole, self._telling_terms[cluster])
+            )
         return ", ".join(self._trait(cluster, i) for i in self.telling(cluster, among))
 
     @cached_property
@@ -92,6 +115,7 @@ class Insights:
         """The clusters that are a handful of rows, far from all others."""
         model = self.model
         is_small = (model.sizes > 0) & (model.sizes <= min(_MOST_WILD_ROWS, HANDFUL * model.n_rows))
+        is_small &= not self.has_terms  # Any small cluster lies far out in its own terms.
         return np.flatnonzero(
             is_small & ((np.abs(self.profiles) * model.schema.measures).max(axis=1) >= _WILD)
         )

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 
 
 def model_json(model: Model) -> dict[str, Any]:
+    insights = Insights(model)
     return {
         "n_rows": model.n_rows,
-        "features": model.feature_names,
-        "centers": model.centers.tolist(),
+        **_centers(model),
+        **({"top_terms": insights.top_terms} if insights.has_terms else {}),
         **({} if model.schema.is_plain else {"decoded": _decoded_centers(model)}),
         **({} if (breaks := model.breaks) is None else {"breaks": breaks.tolist()}),
         **({"names": list(map(model.name_of, range(len(model.centers))))} if model.names else {}),
@@ -32,8 +33,16 @@ def model_json(model: Model) -> dict[str, Any]:
         "n_outliers": model.n_outliers,
         "n_imputed": model.n_imputed,
         "seed": model.seed,
-        "notes": notes_on(Insights(model)),
+        "notes": notes_on(insights),
     }
+
+
+def _centers(model: Model) -> dict[str, Any]:
+    if not model.space.sparse:
+        return {"features": list(model.feature_names), "centers": model.centers.tolist()}
+    rows = (model.centers[j : j + 1] for j in range(len(model.centers)))
+    centers = [{"indices": row.columns.tolist(), "values": row.values.tolist()} for row in rows]
+    return {"n_features": model.centers.shape[1], "centers": centers}
 
 
 def _decoded_centers(model: Model) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ class _Notes:
     def all(self) -> list[str]:
         # Scaling and fences work on columns, which say little about cosine or a user's own distance.
         advice: list[str | None] = []
-        if self.model.space.metric == "euclidean" and self.model.n_rows:
+        if self.model.space.metric == "euclidean" and self.model.n_rows and not self.insights.has_terms:
             advice = (
                 [far] if (far := self._far_rows()) else [wild_clusters(self.insights), self._wide_column()]
             )

@@ -21,7 +21,7 @@ class Overview:
         self.shares = self.sizes / (self.sizes[-1] or np.nan)
         self.spreads = np.append(insights.spreads, insights.spread)
         self.centers = np.vstack(
-            [self.model.centers, self.model.space.as_centers(insights.moments.means[None])]
+            [insights.model.centers, insights.model.space.as_centers(insights.moments.means[None])]
         )
         self.has_center = np.append(self.model.sizes, self.model.n_rows) > 0
 

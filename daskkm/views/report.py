@@ -38,6 +38,8 @@ _NO_TEXTS = (
     "To see what each cluster is about, give the rows, and name their column of text in keep (--keep)."
 )
 
+_NO_TERMS = "To see words in place of the columns' numbers, give their names to name_terms (--terms)."
+
 
 def check_report_path(path: PathLike) -> None:
     check_replaceable(path, "a report", _is_report)
@@ -97,8 +99,10 @@ def _clusters(model: Model, rows: Description | None) -> Iterator[str]:
     if drift and drift.notes:  # It puts all that follows in doubt.
         yield _section(html.section(drift))
     glance = cluster_list(overview, overview.insights.largest(MOST_LISTED_CLUSTERS), examples)
-    lacks_texts = not (examples or overview.insights.legible.any())
-    yield _section(html.section(glance._replace(notes=overview.notes + [_NO_TEXTS] * lacks_texts)))
+    lacks_texts = not (examples or overview.insights.legible.any() or overview.insights.has_terms)
+    lacks_terms = model.space.sparse and model.terms is None and len(model.schema.features) == 1
+    notes = overview.notes + [_NO_TEXTS] * lacks_texts + [_NO_TERMS] * lacks_terms
+    yield _section(html.section(glance._replace(notes=notes)))
     shown = overview.insights.largest(_MOST_CARDS)
     yield f"<h2>{'Each cluster' if len(shown) == len(model.centers) else f'The {len(shown)} largest'}</h2>"
     yield from cards(overview, shown, examples)
@@ -124,7 +128,8 @@ def _fit(model: Model, with_notes: bool) -> Iterator[str]:
     )
     if not model.n_rows:
         return
-    n_legible, k = int(Insights(model).legible.sum()), len(model.centers)
+    insights, k = Insights(model), len(model.centers)
+    n_legible = len(insights.columns) if insights.has_terms else int(insights.legible.sum())
     if k > 1 and k * n_legible >= _FEWEST_POINTS:
         yield _figure(model, "profiles", 10.5, 1.5 + 0.27 * min(n_legible, 16))
     n_points = {"sizes": k, "convergence": len(model.history)}

@@ -32,6 +32,8 @@ def sentence(overview: Overview, cluster: int) -> str:
     traits = [_of_feature(overview, cluster, i) for i in insights.telling(cluster, insights.legible)]
     traits += [trait for _, trait in ranked[:_MOST_FROM_COLUMNS]]
     parts = [f"It is just {counted(size, 'wild row')}."] * (cluster in insights.wild)
+    if insights.has_terms and (terms := insights.top_terms[cluster]):
+        parts.append(f"Its top terms are {_joined([f'“{label(term)}”' for term in terms])}.")
     parts += [f"Its rows have {_joined(_phrases(traits))}."] * bool(traits)
     parts += [_tightness(overview, cluster)] * (not insights.legible.all())
     return " ".join(parts) or "Its rows are close to the average in every feature."

@@ -12,6 +12,8 @@ from dask.utils import format_bytes
 
 from daskkm.io.columns import arrow
 from daskkm.io.columns.features import listing
+from daskkm.model.terms import has_terms, top_terms
+from daskkm.sparse_rows import SparseRows, as_dense
 from daskkm.views.decoding import decoded, time_texts
 from daskkm.views.insights import Insights
 from daskkm.views.notes import notes_on
@@ -39,7 +41,7 @@ TERMINAL_ROWS, NOTEBOOK_ROWS = 40, 200  # the most clusters that are listed
 ALL = -1  # stands for all clusters together, whose figures come last
 
 _SCALINGS = {"standard": "scaled to z-scores", "robust": "scaled by quartiles"}
-_MOST_FEATURES = 12
+_MOST_FEATURES, _LISTED_TERMS = 12, 6
 _MOST_DATASET_COLUMNS = 20
 
 
@@ -75,7 +77,7 @@ def model_sheet(model: Model, most_rows: int) -> Sheet:
         *weight,
         Column("share", list(map(percent, insights.shares[shown])), group="detail"),
         Column("spread", numbers(insights.spreads[shown], exact=False), group="detail"),
-        *feature_columns(model.schema, model.centers[shown]),
+        *center_columns(insights, shown, insights.model.centers),
         *trait_columns(insights, shown),
     ]
     facts = [
@@ -147,7 +149,11 @@ def exemplar_sheet(model: Model, found: Exemplars, most_rows: int) -> Sheet:
         *cluster_columns(model, found.clusters),
         Column("distance", numbers(found.distances)),
         *text_columns(found.kept),
-        *feature_columns(*model.schema.plain_part(found.rows)),
+        *(
+            [terms_column(top_terms(model, SparseRows.of(found.rows), _LISTED_TERMS))]
+            if has_terms(model)
+            else feature_columns(*model.schema.plain_part(as_dense(found.rows)))
+        ),
         *text_columns(found.places),
     ]
     caption = f"These are the first {most_rows:,} of {n_rows:,} rows." if n_rows > most_rows else ""
@@ -198,6 +204,23 @@ def cluster_columns(model: Model, clusters: np.ndarray) -> list[Column]:
     names = Column("name", [label(model.names.get(i, ""), 40) for i in listed], True, is_key=True)
     cells = ["all" if i == ALL else str(i) for i in listed]
     return [Column("cluster", cells, is_key=True), *[names] * bool(model.names)]
+
+
+def center_columns(
+    insights: Insights, clusters: np.ndarray, centers: np.ndarray, present: np.ndarray | bool = True
+) -> list[Column]:
+    if insights.has_terms:
+        return [terms_column([[] if i == ALL else insights.top_terms[i] for i in clusters.tolist()])]
+    return feature_columns(insights.model.schema, centers[clusters], present)
+
+
+def terms_column(terms: list[list[str]]) -> Column:
+    return Column(
+        "top terms",
+        [", ".join(label(term, 24) for term in own[:_LISTED_TERMS]) for own in terms],
+        True,
+        "centres",
+    )
 
 
 def trait_columns(insights: Insights, clusters: np.ndarray) -> list[Column]:

@@ -10,8 +10,8 @@ from daskkm.apply.column_tallies import Categories, Numbers
 from daskkm.io.columns.arrow import from_numpy
 from daskkm.views.decoding import Decoded, measure_texts, shares_text
 from daskkm.views.overview import Overview
-from daskkm.views.sheets import ALL, Column, Sheet, cluster_columns, counts, feature_columns, trait_columns
-from daskkm.views.tables import cluster_arrays, feature_arrays, renamed
+from daskkm.views.sheets import ALL, Column, Sheet, center_columns, cluster_columns, counts, trait_columns
+from daskkm.views.tables import cluster_arrays, feature_arrays, renamed, term_arrays
 from daskkm.views.text import counted, label, numbers, percent
 
 _QUARTILES = ("q1", "median", "q3")
@@ -28,10 +28,11 @@ def overview_table(overview: Overview) -> pa.Table:
     }
     after = {"traits": [*map(overview.insights.described, range(k)), ""]}
     present = from_numpy(np.arange(k + 1), overview.has_center)
-    theirs = {
-        name: array.take(present)
-        for name, array in feature_arrays(model.schema, overview.centers, "center").items()
-    }
+    if overview.insights.has_terms:
+        centers = term_arrays([*overview.insights.top_terms, []])
+    else:
+        centers = feature_arrays(model.schema, overview.centers, "center")
+    theirs = {name: array.take(present) for name, array in centers.items()}
     named = [column.feature.column for column in overview.summary.columns]
     theirs = {name: array for name, array in theirs.items() if name not in named}
     for name, column in zip(named, overview.summary.columns, strict=True):
@@ -58,7 +59,7 @@ def overview_sheets(overview: Overview, most_rows: int) -> list[Sheet]:
         Column("size", counts(overview.sizes[shown])),
         Column("share", list(map(percent, overview.shares[shown])), group="detail"),
         Column("spread", numbers(overview.spreads[shown], exact=False), group="detail"),
-        *feature_columns(model.schema, overview.centers[shown], overview.has_center[shown]),
+        *center_columns(overview.insights, shown, overview.centers, overview.has_center[shown]),
         *trait_columns(overview.insights, shown),
     ]
     first = Sheet(

@@ -9,7 +9,10 @@ import pyarrow as pa
 from daskkm.apply.exemplars import Exemplars
 from daskkm.io.columns.arrow import from_numpy
 from daskkm.io.columns.schema import Feature, Schema
+from daskkm.io.columns.sparse_vectors import vector_column
 from daskkm.model.fitted import Model
+from daskkm.model.terms import has_terms, top_terms
+from daskkm.sparse_rows import Rows, SparseRows, as_dense
 from daskkm.views.decoding import decoded
 from daskkm.views.insights import Insights
 from daskkm.views.notes import notes_on
@@ -27,7 +30,11 @@ def summary_table(model: Model) -> pa.Table:
         "spread": from_numpy(insights.spreads, model.weights > 0),
     }
     after = {"traits": [insights.described(cluster) for cluster in clusters.tolist()]}
-    centers = feature_arrays(model.schema, model.centers, "center")
+    centers = (
+        term_arrays(insights.top_terms)
+        if insights.has_terms
+        else feature_arrays(model.schema, model.centers, "center")
+    )
     counts = {"n_rows": model.n_rows, "n_missing": model.n_missing, "n_outliers": model.n_outliers}
     metadata = {key: json.dumps(value) for key, value in (counts | {"notes": notes_on(insights)}).items()}
     return pa.table(before | renamed(centers, [*before, *after]) | after, metadata=metadata)
@@ -37,9 +44,22 @@ def exemplar_table(model: Model, found: Exemplars) -> pa.Table:
     before = cluster_arrays(model, found.clusters) | {"distance": found.distances}
     after = _columns(found.places)
     kept = {} if found.kept is None else _columns(found.kept)
-    features = feature_arrays(*model.schema.plain_part(found.rows), "features")  # The others are kept.
+    features = row_arrays(model, found.rows)
     theirs = kept | {name: column for name, column in features.items() if name not in kept}
     return pa.table(before | renamed(theirs, [*before, *after]) | after)
+
+
+def row_arrays(model: Model, rows: Rows) -> dict[str, pa.Array]:
+    """The features that hold their columns' own values, as the others are kept. Sparse rows stay sparse."""
+    terms = term_arrays(top_terms(model, SparseRows.of(rows))) if has_terms(model) else {}
+    if not model.space.sparse:
+        return terms | feature_arrays(*model.schema.plain_part(as_dense(rows)), "features")
+    name = model.schema.columns[0] if model.named and len(model.schema.features) == 1 else "features"
+    return terms | {name: vector_column(SparseRows.of(rows))}
+
+
+def term_arrays(terms: list[list[str]]) -> dict[str, pa.Array]:
+    return {"top_terms": pa.array(terms, pa.list_(pa.string()))}
 
 
 def cluster_arrays(model: Model, clusters: np.ndarray) -> dict[str, pa.Array]:

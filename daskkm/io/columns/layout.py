@@ -69,7 +69,7 @@ class Layout:
     def batch_rows(self) -> int:
         """How many rows to convert at once: few enough for the cache, but each column costs some Python."""
         n_values = min(max(_BATCH_VALUES, _COLUMN_VALUES * len(self.widths)), _MAX_BATCH_VALUES)
-        n_rows = n_values * self.dtype.itemsize // self.row_bytes
+        n_rows = n_values // self.n_features if self.row_values is None else KEPT_BYTES // 2 // self.row_bytes
         return max(1, min(n_rows, KEPT_BYTES // max(self._fixed_kept_bytes, 1)))
 
     @cached_property

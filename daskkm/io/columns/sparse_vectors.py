@@ -9,7 +9,23 @@ import pyarrow as pa
 
 from daskkm.io.columns import arrow
 from daskkm.io.columns.schema import Schema
-from daskkm.sparse_rows import WIDEST_DENSE, SparseRows, canonical
+from daskkm.sparse_rows import WIDEST_DENSE, Rows, SparseRows, canonical
+
+SPARK_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
+
+
+def vector_column(rows: Rows) -> pa.Array:
+    """Dense rows as lists of one size, and sparse ones as Spark stores them."""
+    if not isinstance(rows, SparseRows):
+        return pa.FixedSizeListArray.from_arrays(arrow.from_numpy(rows.ravel()), rows.shape[1])
+    (n_rows, width), starts = rows.shape, arrow.from_numpy(rows.starts).cast(pa.int32())
+    fields = [arrow.from_numpy(np.zeros(n_rows, np.int8)), arrow.from_numpy(np.full(n_rows, width, np.int32))]
+    fields += [
+        pa.ListArray.from_arrays(starts, arrow.from_numpy(part)) for part in (rows.columns, rows.values)
+    ]
+    return pa.StructArray.from_arrays(fields, fields=list(SPARK_VECTOR))
 
 
 def row_values(
@@ -26,6 +42,13 @@ def row_values(
     if not any(stored.values()):
         return None
     return sum(stored.get(feature.column) or feature.size for feature in schema.features)
+
+
+def rows_in(vectors: pa.Array, name: str) -> Rows:
+    """The way back from `vector_column`, as float64 in memory of its own."""
+    if arrow.is_spark_vector(vectors.type):
+        return compressed(vectors, name, int(arrow.vector_lengths(vectors).max())).copy()
+    return np.array(arrow.numbers(vectors.flatten(), SparseRows.dtype)).reshape(len(vectors), -1)
 
 
 def _stored_values(batches: Iterable[pa.Array]) -> float | None:

@@ -61,6 +61,8 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     squares = insights.profiles[clusters] ** 2
     # A rare category lies many deviations out in whichever small cluster has it.
     contrast = squares.sum(axis=0) if model.schema.measures.all() else insights.shares[clusters] @ squares
+    if insights.has_terms:  # Their deviations are those of the centres alone, which make all look alike.
+        contrast = insights.shares @ (insights.moments.offsets * insights.model.space.scales) ** 2
     ranked = np.argsort(-contrast, kind="stable")
     ranked = ranked[insights.legible[ranked]] if insights.legible.any() else ranked
     features = np.sort(ranked[:_MOST_PROFILED_FEATURES])
@@ -78,7 +80,7 @@ def plot_profiles(ax: Axes, model: Model) -> None:
     _tick_clusters(ax, model, clusters)
     ax.set_yticks(range(len(features)), [label(insights.names[i], 32) for i in features], parse_math=False)
     legend = ax.figure.colorbar(image, ax=ax, pad=0.02)
-    legend.set_label("σ from the mean", color=MUTED)
+    legend.set_label("σ among the centres" if insights.has_terms else "σ from the mean", color=MUTED)
     legend.ax.spines[:].set_visible(False)
     legend.ax.tick_params(color=FAINT, labelcolor=MUTED, labelsize=9)
 

@@ -29,6 +29,9 @@ _WEEKS_OF_SECONDS = 14 * 86_400  # On a longer axis, ticks show only the date.
 
 
 def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
+    wild = (insights := Insights(model)).wild
+    if model.space.sparse:
+        model, shown = _in_telling_terms(insights, shown)
     k, n_features = model.centers.shape
     rows, labels = shown[:2] if shown else (np.empty((0, n_features)), np.empty(0, int))
     colors = to_rgba_array([color_of(cluster) for cluster in range(k)])
@@ -41,7 +44,7 @@ def plot_clusters(ax: Axes, model: Model, shown: Preview | None) -> None:
     names = [label(name, 48) for name in readable_names(model.schema)[:2]]
 
     # A handful of wild rows would squeeze all others into a dot.
-    tame = np.delete(np.arange(k), Insights(model).wild)
+    tame = np.delete(np.arange(k), wild)
     left_out = [f"{counted(k - len(tame), 'cluster')} of a few wild rows"] * (len(tame) < k)
     rows, labels = rows[is_tame := np.isin(labels, tame)], labels[is_tame]
 
@@ -77,6 +80,16 @@ def _far(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
     low, high = corners.min(axis=0), corners.max(axis=0)
     margin = np.where(high > low, (high - low) / 4, np.inf)
     return np.asarray(((points < low - margin) | (points > high + margin)).any(axis=1))
+
+
+def _in_telling_terms(insights: Insights, shown: Preview | None) -> tuple[Model, Preview | None]:
+    """Rows and centres in the few columns that tell the clusters apart, where they have no unit length."""
+    model = insights.model
+    if shown:
+        shown = shown._replace(
+            rows=insights.whole.space.as_centers(shown.rows).dense_columns(insights.columns)
+        )
+    return replace(model, centers=cluster_means(model), space=replace(model.space, metric="euclidean")), shown
 
 
 def _tick_in_units(axis: Axis, feature: Feature) -> None:

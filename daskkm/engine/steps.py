@@ -8,11 +8,13 @@ import numpy as np
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.exact.sums import SUMS, Grid, add_costs, add_moments
 from daskkm.backends.interface import Assignment, Packed
+from daskkm.backends.sparse.backend import NEAR_TIE, SparseBackend
 from daskkm.engine.batches import Batch
 from daskkm.engine.cache import CachedShard
 from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
+from daskkm.engine.sparse_needs import check_growth
 from daskkm.engine.statistics import Statistics
 from daskkm.sparse_rows import Rows, SparseRows
 
@@ -52,7 +54,9 @@ def draw(sampler: Sampler, keep: bool, shard: CachedShard) -> list[Batch]:
 
 
 def totals(assignment: Assignment, shard: CachedShard) -> np.ndarray:
-    return shard.space.backend.totals(assignment, shard)
+    if isinstance(backend := shard.space.backend, SparseBackend):
+        return backend.totals(assignment, shard, partial(check_growth, shard.plan, shard.held_bytes))
+    return backend.totals(assignment, shard)
 
 
 def labels(
@@ -107,6 +111,10 @@ def worst_fitted(packed: Packed, n_rows: int, shard: CachedShard) -> Misfits | N
         if batch.points.weights.size:
             squares = squares * (batch.points.weights > 0)
         cut = np.partition(squares, -n_rows)[-n_rows] if len(squares) > n_rows else 0.0
+        if isinstance(backend := shard.space.backend, SparseBackend):  # Ties must fall as for dense rows.
+            near = np.flatnonzero(squares > cut * (1 - NEAR_TIE))
+            squares[near] = backend.defined_squares(batch.points.take(near), packed)
+            cut = squares[near].min(initial=cut)
         return _first(n_rows, batch, squares, np.flatnonzero(squares >= cut))
 
     each = (worst(batch, squares) for batch, squares in measured(packed, shard))

@@ -19,7 +19,7 @@ from daskkm.model.fitted import Model
 from daskkm.model.space import inverse_lengths_of
 from daskkm.solvers.quantiles import count_gappy
 from daskkm.solvers.swaps import moved_towards, pulls_of, with_swaps
-from daskkm.sparse_rows import Rows, as_dense, blend, stored_values
+from daskkm.sparse_rows import Rows, as_dense, blend
 
 _SMALL_BATCH_VALUES = 2**17
 _ONE_BLOCK = MemoryPlan(threads=1, block_rows=_SMALL_BATCH_VALUES)
@@ -91,8 +91,9 @@ def _at_once(model: Model, source: Source) -> _Assigned | None:
     space, centers = model.space, model.centers
     if not (
         source.in_memory
+        and not space.sparse
         and source.n_rows
-        and source.n_rows * source.row_bytes <= _SMALL_BATCH_VALUES * source.dtype.itemsize
+        and source.n_rows * source.n_features <= _SMALL_BATCH_VALUES
     ):
         return None
     chunk, *other_chunks = source.chunks().chunks
@@ -101,13 +102,13 @@ def _at_once(model: Model, source: Source) -> _Assigned | None:
         points, usable, ranges = space.admit(block.rows, block.weights)
     except BadRow:  # The shards tell where it is.
         return None
-    is_plain = usable is None and (space.missing != "impute" or np.isfinite(stored_values(block.rows)).all())
+    is_plain = usable is None and (space.missing != "impute" or np.isfinite(block.rows).all())
     if other_chunks or other_blocks or not is_plain:
         return None
     if space.fence is not None and space.outside(points.rows).any():
         return None
     backend, batch = space.backend, Batch(points, ranges=ranges)
     grid = Statistics.of(batch, with_checksum=False).grid(space.cosine)
-    assignment = Assignment(backend.pack(centers), centers if space.sparse else padded(centers), grid)
+    assignment = Assignment(backend.pack(centers), padded(centers), grid)
     totals = backend.totals(assignment, CachedShard(space, _ONE_BLOCK, held=[batch]))
     return _Assigned(backend.cluster_sums(totals, centers, assignment))

@@ -174,13 +174,13 @@ def test_the_same_bits_however_the_rows_come(tmp_path, request):
     chunks = da.from_array(rows, (11_000, 900), asarray=False, name=False)
 
     def fit(given, weight=weights, **options):
-        model = KMeans(6, random_state=1, tol=0, scale="standard", **options).fit(given, sample_weight=weight)
+        model = KMeans(6, random_state=1, scale="standard", **options).fit(given, sample_weight=weight)
         return oracle.bits(model), model.n_passes_
 
     expected, _ = fit(rows)
     with dask.config.set(num_workers=3):
         assert fit(rows)[0] == fit(chunks)[0] == expected
-    bits, n_passes = fit(path, "w", memory_limit="70MB")
+    bits, n_passes = fit(path, "w", memory_limit="65MB")
     assert bits == expected and n_passes > 3
     assert fit(chunks, memory_limit="50MB")[0] == expected
     request.getfixturevalue("client")

@@ -1,7 +1,8 @@
 """The sparse kernels behind the back ends' interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from daskkm.backends.sparse.table import Centers
 from daskkm.backends.sparse.tracker import Totals, Tracker, tracked_totals
 from daskkm.sparse_rows import Rows, SparseRows
 
+NEAR_TIE = 1e-9  # Distances that differ by less may be in another order by the definition.
+
 _ROUNDING = 2.0**-46
-_NEAR_TIE = 1e-9
 
 
 class SparseBackend(Backend):
@@ -46,6 +48,11 @@ class SparseBackend(Backend):
     def squares_to(self, points: Points, labels: np.ndarray, packed: Centers) -> np.ndarray:
         return distances_to_own(points, labels, packed.table())
 
+    def defined_squares(self, points: Points, packed: Centers) -> np.ndarray:
+        """To the nearest centre, with the bits that dense rows give. Each takes a walk over that centre."""
+        pairs = np.column_stack([np.arange(len(points.rows)), self.labels(points, packed)])
+        return paired_distances(points, packed.rows, self._scales, pairs)
+
     def ranker(self, centers: Rows, n: int) -> MatrixRanker:
         return MatrixRanker(partial(_ranked_distances, n), self.pack(centers), len(centers), n)
 
@@ -59,8 +66,10 @@ class SparseBackend(Backend):
             Points.of(new), old, self._scales, np.arange(len(new)).repeat(2).reshape(-1, 2)
         )
 
-    def totals(self, assignment: Assignment, rows: CachedRows) -> Totals:  # type: ignore[override]
-        return tracked_totals(assignment, rows)
+    def totals(
+        self, assignment: Assignment, rows: CachedRows, check: Callable[[int], None] | None = None
+    ) -> Any:
+        return tracked_totals(assignment, rows, check)
 
     def cluster_sums(self, totals: Totals, centers: Rows, assignment: Assignment) -> ClusterSums:  # type: ignore[override]
         """The anchor of every cluster is zero: Σw|x − c|² = Σw|x|² − W|mean|² + W|mean − c|²."""
@@ -86,7 +95,7 @@ def _ranked_distances(n: int, points: Points, packed: Centers) -> np.ndarray:
     """To every centre. Where a row's n nearest are nearly tied, those have the bits of the definition."""
     squares = distances_to_all(points, packed.table(np.float64))
     least = np.sort(squares, axis=1)[:, : n + 1]
-    is_unsure = (np.diff(least) <= _NEAR_TIE * least[:, 1:]).any(axis=1, keepdims=True)
-    pairs = np.argwhere(is_unsure & (squares <= least[:, n - 1 : n] * (1 + 2 * _NEAR_TIE)))
+    is_unsure = (np.diff(least) <= NEAR_TIE * least[:, 1:]).any(axis=1, keepdims=True)
+    pairs = np.argwhere(is_unsure & (squares <= least[:, n - 1 : n] * (1 + 2 * NEAR_TIE)))
     squares[tuple(pairs.T)] = paired_distances(points, packed.rows, packed.scales, pairs)
     return squares

@@ -90,6 +90,11 @@ class RunningSums:
     def __init__(self, k: int, grid: Grid, start: Sums | None = None) -> None:
         self._k, self._grid, self._parts = k, grid, [start] if start else []
 
+    @property
+    def n_cells(self) -> int:
+        """Of the largest part."""
+        return max((len(part.cells.columns) for part in self._parts), default=0)
+
     def add(self, points: Points, labels: np.ndarray, earlier: np.ndarray | None = None) -> None:
         """Add the rows to their clusters or, given their earlier labels, move them there."""
         if earlier is None:

@@ -7,6 +7,7 @@ one centre as from another, so bounds on their distances would spare no scan.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,10 @@ class Tracker:
     def nbytes(self) -> int:
         return sum(labels.nbytes for labels in self.labels) + self.totals.nbytes
 
+    def can_follow(self, assignment: Assignment) -> bool:
+        same_k = len(self.centers.rows) == len(assignment.packed.rows)
+        return same_k and np.array_equal(self.rounders, assignment.grid.rounders)
+
     def stands_at(self, centers: Centers) -> bool:
         """Other ranks matter only to a row that is as near to two centres."""
         own = self.centers
@@ -50,29 +55,28 @@ class Tracker:
         return same_ties and own.rows.equals(centers.rows) and np.array_equal(own.scales, centers.scales)
 
 
-def tracked_totals(assignment: Assignment, rows: CachedRows) -> Totals:
+def tracked_totals(assignment: Assignment, rows: CachedRows, check: Callable[[int], None] | None) -> Totals:
+    """`check` is told how many cells the sums have as they grow, and may refuse."""
     centers, _, grid = assignment
     k, before, rows.derived = len(centers.rows), rows.derived, None
-    running, earlier = RunningSums(k, grid), []
-    if (
-        isinstance(before, Tracker)
-        and len(before.centers.rows) == k
-        and np.array_equal(before.rounders, grid[0])
-    ):
+    running, earlier = RunningSums(k, grid), None
+    if isinstance(before, Tracker) and before.can_follow(assignment):
         if before.stands_at(centers):
             rows.derived = before
             return before.totals
-        running, earlier = RunningSums(k, grid, before.totals.sums), before.labels[::-1]
+        running, earlier = RunningSums(k, grid, before.totals.sums), np.concatenate(before.labels)
     del before  # Its centres and sums are about to be replaced.
-    costs, n_bytes, has_ties = np.zeros((k, SUMS), np.int64), 0, False
+    costs, n_rows, has_ties = np.zeros((k, SUMS), np.int64), 0, False
     kept: list[np.ndarray] = []
     for points in rows.points():
         labels, lengths, n_ties = nearest(points, centers.table())
         add_costs(costs, labels, lengths, points.weights)
-        running.add(points, labels, earlier.pop() if earlier else None)
-        n_bytes, has_ties = n_bytes + labels.nbytes, has_ties or n_ties > 0
-        kept = [*kept, labels] if n_bytes <= rows.room else []
+        running.add(points, labels, None if earlier is None else earlier[n_rows : n_rows + len(labels)])
+        if check:
+            check(running.n_cells)
+        n_rows, has_ties = n_rows + len(labels), has_ties or n_ties > 0
+        kept = [*kept, labels] if n_rows * labels.itemsize <= rows.room else []
     totals = Totals(costs, running.total())
-    if n_bytes <= rows.room:
+    if kept:
         rows.derived = Tracker(centers.without_table(), grid.rounders, kept, has_ties, totals)
     return totals

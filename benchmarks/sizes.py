@@ -69,7 +69,7 @@ def _large(path: Path, k: int, n_rows: int) -> None:
     plain_seconds, plain = timed(partial(KMeans(k, random_state=0).fit, path))
     seconds, model = timed(partial(KMeans(k, max_size=most, random_state=0).fit, path))
     print(
-        f"plain: {plain_seconds:.2f} s, the largest cluster {plain.cluster_sizes_.max() * k / n_rows:.1f}× the "
+        f"plain: {plain_seconds:.2f} s, the largest {plain.cluster_sizes_.max() * k / n_rows:.1f}× the "
         f"mean; bounded: {seconds:.2f} s, {model.n_iter_} iterations, {model.inertia_ / plain.inertia_:.4f}× "
         "the inertia"
     )

@@ -63,6 +63,7 @@ def _run_jobs(folder: Path, dtype: str) -> None:
 
     _write_table(table := folder / "table.parquet", rows(10_000, 4))
     fit(table, 20, branching="auto")
+    fit(table, 10, max_size="0.11")
     fit(table, 4, metric="cosine", init="k-means++")
     fit(table, 4, scale="robust", missing="impute", outliers="exclude")
     fit(table, 4, columns=["x1,x2,x3"], weight="x0", scale="standard", tol=0)

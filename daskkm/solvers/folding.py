@@ -34,6 +34,11 @@ class _Assigned(NamedTuple):
 
 def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> Model:
     """The model after one more batch. Its space stays as it is, and its totals count all rows so far."""
+    if model.prices is not None:
+        raise ValueError(
+            "partial_fit cannot be combined with min_size or max_size, since earlier rows cannot change "
+            "clusters. Refresh the model on all rows instead, with init=model."
+        )
     if model.tree:
         raise ValueError("partial_fit cannot be combined with branching. Fit the tree again, on all rows.")
     reader = model.for_sparse_rows if source.sparse else model

@@ -176,6 +176,8 @@ def test_every_call_honours_the_prices(equal, tmp_path):
 
 def test_a_refresh_keeps_the_bounds(equal):
     assert KMeans(10, init=equal).fit(skewed(600, 3) + 0.05).cluster_sizes_.tolist() == [60] * 10
+    with pytest.raises(ValueError, match="partial_fit cannot be combined with min_size or max_size"):
+        equal.partial_fit(ROWS)
 
 
 def test_breaks_follow_the_prices():

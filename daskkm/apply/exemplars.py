@@ -19,7 +19,7 @@ from daskkm.model.fitted import Model
 from daskkm.model.settings import check_count
 
 _RESULT_BYTES = 24  # for each row: its cluster, its distance, and what it is compared with
-_COPIES = 3  # of a shortlist, while it is joined with another
+_COPIES = 6  # of a shortlist: two that are joined, their union, what is taken from it, and one that waits
 
 _KeysOf = Callable[[Slice, Labelled], np.ndarray]  # The least are taken, and NaN never is.
 
@@ -120,10 +120,13 @@ def _best_of(n: int, *lists: Exemplars) -> Exemplars:
     )
 
 
-def _least(n: int, clusters: np.ndarray, *keys: np.ndarray) -> np.ndarray:
-    """The first `n` of each cluster by these keys. The sort is stable, so the earlier entry wins a tie."""
-    order = np.lexsort((*keys[::-1], clusters))
-    return order[_ranks(clusters[order]) < n]
+def _least(n: int, clusters: np.ndarray, keys: np.ndarray, *tie_breaks: np.ndarray) -> np.ndarray:
+    """The first `n` of each cluster by key. Without tie breaks, the earlier entry wins a tie."""
+    by_key = keys.argsort()
+    if not np.diff(keys[by_key]).all():  # Stable sorts take ten times as long, so only ties get them.
+        by_key = np.lexsort((*tie_breaks[::-1], keys))
+    both = np.sort(clusters[by_key].astype(np.int64) << 40 | np.arange(len(keys)))
+    return by_key[both[_ranks(both >> 40) < n] & 2**40 - 1]
 
 
 def _ranks(sorted_clusters: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ MOST_ATTEMPTS = 10  # at a step, if workers are lost during it
 
 _MOST_TASKS = 256  # for work on each file
 _TINY_CHUNK_BYTES = 2**22
+_LARGE_RESULT_BYTES = 2**24
 _RESULTS_IN_FLIGHT = 4  # for each thread: the one being made, and those that wait for what comes after
 _NANOSECONDS_PER_CHUNK = 25_000
 
@@ -44,6 +45,7 @@ class Executor(ABC):
     n_rows: int  # set by `persist`
     is_shared = False  # whether other jobs draw on the same memory
     _shards: ShardGraph
+    _results_are_large = False  # Then those of a stream are combined in pairs, so that few wait in memory.
 
     @abstractmethod
     def slots(self, needs: Needs) -> list[Slot]:
@@ -73,6 +75,7 @@ class Executor(ABC):
         needs = needs_with_chunks(source, needs_of)
         slots = self.slots(needs)
         plan = min((slot.plan for slot in slots), key=lambda plan: plan.room)
+        self._results_are_large = needs.task_bytes > _LARGE_RESULT_BYTES
         fewest = max(1, NANOSECONDS_PER_TASK // needs.row_nanoseconds)
         share = max(-(-needs.n_rows // len(slots)), fewest)
         # The later part of a cut row group decodes the earlier again, so a little too long is not cut.
@@ -90,7 +93,7 @@ class Executor(ABC):
     def map(self, phase: str, step: Step, combine: Combine | None = None) -> Sequence[Any]:
         """The step's result for each shard. With `combine`, the results may have been partly reduced."""
         tasks = self._shards.map(unique_name(phase), step)
-        return self.compute(tasks.reduced(combine) if combine else tasks)
+        return self.compute(tasks.reduced(combine, self._results_are_large) if combine else tasks)
 
     def map_reduce(self, phase: str, step: Step, combine: Combine) -> Any:
         """For results that do not grow as they are combined. None stands for no rows."""

@@ -18,6 +18,7 @@ from benchmarks import (
     scaling,
     sizes,
     sources,
+    sparse,
     trees,
     updating,
 )
@@ -34,6 +35,10 @@ SUITES = {
         one_feature.one_feature,
         raw_tables.raw_tables,
         sources.sources,
+        sparse.sparse,
+        sparse.sparse_peer,
+        sparse.sparse_tables,
+        sparse.hashed,
         peers.distributed,
         peers.embeddings,
         peers.huge_embeddings,
@@ -72,7 +77,9 @@ def main() -> None:
         "--data", type=Path, help="a folder with the public data sets (see docs/benchmarks.md)"
     )
     parser.add_argument("--seeds", type=int, help="runs of each tool")
-    parser.add_argument("--jobs", help="of census and one-feature: a regular expression that picks them")
+    parser.add_argument(
+        "--jobs", help="of census, one-feature and the sparse suites: a regular expression that picks them"
+    )
     parser.add_argument("--file", type=Path, help="compare default fits on this Parquet file instead")
     parser.add_argument("--columns", type=lambda text: text.split(","), help="of --file")
     parser.add_argument("-k", type=int, default=8, help="for --file")

@@ -8,7 +8,7 @@ from numba import float32, int64, uint64
 from daskkm.backends.exact.distance import Points, aligned_zeros, entry_or_one
 from daskkm.backends.sparse.distance import SparsePoints, defined_distance, squared_distance
 from daskkm.backends.sparse.table import Table, fetch_line, scale_of, sum_lines
-from daskkm.simd.access import load, store
+from daskkm.simd.access import load, prefetch, store
 from daskkm.simd.jit import helper, kernel, routine
 from daskkm.simd.loops import strides
 from daskkm.simd.records import record
@@ -24,6 +24,7 @@ from daskkm.simd.vectors import (
 )
 
 _LOOK_AHEAD = 16  # values
+_CACHED_KEYS = 2**16
 _MOST_CANCELLATION = 2.0**8  # for a distance that comes from products in float64
 _LONGEST_SCREENED = 2.0**110  # Of a row's squared length in the table's units: more could overflow float32.
 
@@ -77,12 +78,26 @@ def distances_to_all(points: Points, table: Table) -> np.ndarray:
 
 
 @helper
+def _fetch(table: Table, keys: np.ndarray, at: int) -> None:
+    """Start the loads for values to come. Each leads to the next, so the first has the longest lead."""
+    last, is_large = len(keys) - 1, len(table.line_of) > _CACHED_KEYS
+    key = keys[uint64(min(at + _LOOK_AHEAD, last))]
+    fetch_line(table.lines, table.line_of[key])
+    if is_large:
+        later = keys[uint64(min(at + 2 * _LOOK_AHEAD, last))]
+        prefetch(table.line_of, later)
+        prefetch(table.list_starts, later)
+        prefetch(table.list_centers, table.list_starts[key])
+        prefetch(table.list_values, table.list_starts[key])
+
+
+@helper
 def _multiply(points: SparsePoints, keys: np.ndarray, i: int, table: Table, work: _Workspace) -> float:
     """Fill in row i's products, in the table's units, and give its squared length."""
     (starts, columns, values), lines, unit = points.rows, table.lines, table.unit
     factor, square, n_lines, n_listed = entry_or_one(points.factors, i), 0.0, uint64(0), uint64(0)
     for at in strides(starts[i], starts[i + 1], 1):  # Both entries are written, so that there is no branch.
-        fetch_line(lines, table.line_of[keys[uint64(min(at + _LOOK_AHEAD, len(keys) - 1))]])
+        _fetch(table, keys, at)
         line = table.line_of[keys[uint64(at)]]
         length = values[uint64(at)] * factor * scale_of(table.scales, columns[uint64(at)])
         square += length * length

@@ -15,10 +15,13 @@ from daskkm.backends.exact.distance import Points, entry_or_one
 from daskkm.backends.exact.means import two_sum
 from daskkm.backends.exact.sums import Grid
 from daskkm.backends.sparse.distance import SparsePoints
+from daskkm.simd.access import prefetch
 from daskkm.simd.jit import helper, kernel
 from daskkm.simd.loops import strides
 from daskkm.simd.vectors import fma, splat, total, trailing_zeros
 from daskkm.sparse_rows import MOST_DIRECT_COLUMNS, Rows, SparseRows
+
+_CACHED_LIMBS = 2**17
 
 
 class Cells(NamedTuple):
@@ -165,7 +168,15 @@ def _add_up(
     first, filled, of_values = 0, uint64(0), rounders[0]
     for j in range(len(sizes)):
         for member in range(first, first + sizes[j]):
-            i, sign = rows[member], signs[member]
+            i, sign, last = rows[member], signs[member], len(rows) - 1
+            prefetch(starts, rows[min(member + 8, last)])
+            prefetch(columns, starts[rows[min(member + 4, last)]])
+            prefetch(values, starts[rows[min(member + 4, last)]])
+            coming = rows[min(member + 1, last)]
+            for ahead in range(
+                starts[coming], starts[coming + 1] if limbs.size > _CACHED_LIMBS else starts[coming]
+            ):
+                prefetch(limbs, int64(columns[ahead]) * limbs.shape[1])
             weight, factor = entry_or_one(points.weights, i), entry_or_one(points.factors, i)
             if points.weights.size:
                 _deposit(weights, j, weight, sign, rounders[1])

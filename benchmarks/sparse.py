@@ -117,9 +117,8 @@ def _texts(data: Path | None) -> dict[str, Callable[[], Any]]:
         print(
             "WordNet is left out. Install Debian's wordnet-base, or set DASKKM_BENCH_WORDNET to its folder."
         )
-    return {"glosses": partial(corpora.glosses, folder) for folder in found} | {
-        "long documents": corpora.long_documents
-    }
+    glosses = {"glosses": partial(corpora.glosses, found[0])} if found else {}
+    return glosses | {"long documents": corpora.long_documents}
 
 
 def _ratios(found: list[dict[str, Result]], tool: str) -> np.ndarray:

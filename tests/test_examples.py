@@ -14,6 +14,7 @@ SCRIPTS = {  # the arguments, and lines that must be printed
     "ages.py": ([], ["36.25    15.33", "45.90    18.56", "4   47.89    19.50  1095.389"]),
     "larger_than_memory.py": (["6"], ["within 150MB", "Wrote 3,000,000 labels"]),
     "curation.py": ([], ["Removed 1,000 near-duplicates", "and at most 10 of each"]),
+    "texts.py": ([], ["checkmate", "joins those on butter, crust, dough, flour, loaf, oven, yeast"]),
     "embeddings.py": ([], ["astronomy", "baking", "chess", "gardening", "sailing"]),
 }
 

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 class KMeans(UpdatingMixin):
     """k-means on Dask, for data of any size.
 
-    Every method takes a `Dataset`; the path of Parquet, CSV, a Delta table, .npy or .zarr; a Dask array or
-    dataframe; a NumPy array or nested list; a pandas or Polars frame or an Arrow table; a DuckDB relation, a
-    Polars lazy frame or an Arrow stream; or an array in Zarr, HDF5, xarray or a memory map.
+    Every method takes a `Dataset`; the path of Parquet, CSV, a Delta table, .npy, .npz or .zarr; a Dask array
+    or dataframe; a NumPy array, sparse matrix or nested list; a pandas or Polars frame or an Arrow table; a
+    DuckDB relation, a Polars lazy frame or an Arrow stream; or an array in Zarr, HDF5, xarray or a memory
+    map. Sparse rows stay sparse.
 
     A series or an Arrow array is one column, and so is a 1-D Dask array. A fitted model of one feature
     also takes a 1-D NumPy array or a flat list. Work runs on the current `distributed.Client`, or else on

@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from daskkm.api.dataset import Dataset
@@ -23,7 +24,8 @@ from daskkm.solvers.events import Event
 Frame: TypeAlias = dd.DataFrame | pd.DataFrame | pl.DataFrame | pa.Table
 Series: TypeAlias = dd.Series | pd.Series | pl.Series | pa.Array | pa.ChunkedArray
 Stream: TypeAlias = duckdb.DuckDBPyRelation | pl.LazyFrame | pa.RecordBatchReader | ds.Dataset | ds.Scanner
-Data: TypeAlias = Dataset | Paths | Frame | Series | Stream | da.Array | ArrayLike
+Sparse: TypeAlias = sp.sparray | sp.spmatrix
+Data: TypeAlias = Dataset | Paths | Frame | Series | Stream | da.Array | ArrayLike | Sparse
 Weights: TypeAlias = str | float | da.Array | dd.Series | ArrayLike | None
 Labels: TypeAlias = np.ndarray | da.Array | dd.Series
 Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame
@@ -32,12 +34,13 @@ StartFunction: TypeAlias = Callable[[np.ndarray, int, np.random.RandomState], Ar
 Init: TypeAlias = (
     Literal["auto", "k-means++", "random", "diagonal"]
     | ArrayLike
+    | Sparse
     | Frame
     | StartFunction
     | FittedEstimator
     | PathLike
 )
-Centers: TypeAlias = ArrayLike | Frame
+Centers: TypeAlias = ArrayLike | Sparse | Frame
 MetricChoice: TypeAlias = Literal["euclidean", "cosine"] | Metric
 FeatureKind: TypeAlias = Literal["number", "log", "category", "hour", "weekday", "month"]
 Features: TypeAlias = Mapping[str, FeatureKind | Sequence[FeatureKind] | None] | Sequence[str] | None

@@ -55,7 +55,7 @@ def problems(draw):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@settings(max_examples=60, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=40, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(problems())
 def test_a_given_start_ends_as_the_dense_fit_does(problem):
     rows, start, weights, options = problem

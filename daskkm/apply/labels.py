@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from daskkm.apply.label_columns import PLAIN_LABELS, LabelColumns, LabelOptions, label_schema
 from daskkm.apply.label_files import GROUP_BYTES, write_part
-from daskkm.apply.labeler import Labeler
+from daskkm.apply.labeler import Labeler, Labelled
 from daskkm.apply.partitions import BUFFER_COPIES, SMALLEST_BUFFER, PartitionWriter, buffer_bytes
-from daskkm.apply.ranking import NearestCenters
+from daskkm.apply.ranking import NearestCenters, Ranked
 from daskkm.apply.runs import Run, RunStore
 from daskkm.backends.ranking import ROOM_BYTES
 from daskkm.engine.executors.interface import Executor, NeedsOf
@@ -68,7 +68,9 @@ def write_labels(
     """Write a row of labels for each row of the source: in order, or in order within each cluster."""
     columns, k = LabelColumns(model, source, options), len(model.centers)
     nearest = NearestCenters(model, source, options.n_nearest) if options.n_nearest else None
-    tables = _Tables(Labeler(model, source), nearest, columns)
+    # A ranking starts with the row's cluster, which spares a scan, unless a tree leads the row elsewhere.
+    is_enough = nearest and not model.tree and model.space.fence is None
+    tables = _Tables(None if is_enough else Labeler(model, source), nearest, columns)
     checked = partial(check_destination, source, folder, overwrite, False, storage_options, options)
     with (destination := checked()).staging() as staging:
         with one_pass(source, _needs(source, k, options), memory_limit) as executor:
@@ -94,18 +96,24 @@ def _needs(source: Source, k: int, options: LabelOptions) -> NeedsOf:
 
 @dataclass(frozen=True, repr=False)
 class _Tables:
-    labeler: Labeler
+    labeler: Labeler | None
     nearest: NearestCenters | None
     columns: LabelColumns
 
     def of(self, shard: Shard, plan: MemoryPlan, counts: np.ndarray) -> Iterator[pa.Table]:
         """Each block's labels. `counts` follow the fields of `Written`."""
         for place, block in shard.blocks(plan.block_rows):
-            clusters, _, outliers = labelled = place.apply(self.labeler.label, block.rows)
+            ranked = place.apply(self.nearest.rank, block.rows) if self.nearest else None
+            labelled = place.apply(self.labeler.label, block.rows) if self.labeler else _first_of(ranked)
+            clusters, _, outliers = labelled
             n_outliers = 0 if outliers is None else np.count_nonzero(outliers)
             counts += len(clusters), np.count_nonzero(clusters < 0), n_outliers
-            ranked = self.nearest.rank(block.rows) if self.nearest else None
             yield self.columns.table(place, block, labelled, ranked)
+
+
+def _first_of(ranked: Ranked | None) -> Labelled:
+    assert ranked is not None
+    return Labelled(ranked.clusters[:, 0].copy(), ranked.distances[:, 0].copy(), None)
 
 
 def _write_in_order(executor: Executor, tables: _Tables, destination: Destination, staging: str) -> _Staged:

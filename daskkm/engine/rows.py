@@ -43,6 +43,10 @@ _MOST_SPARSE_CANCELLATION = 2.0**14
 _sample_names = count()
 
 
+class NoRowsLeft(ValueError):
+    """Every row is missing or an outlier."""
+
+
 class Tally(NamedTuple):
     """Per cluster."""
 
@@ -206,7 +210,7 @@ class ShardedRows:
             why += f", most often in {names[gaps.argmax()]!r}"
         else:
             why = "is an outlier" if self.space.fence is not None else "is a zero vector"
-        return ValueError(f"No rows are left to cluster: every row {why}.")
+        return NoRowsLeft(f"No rows are left to cluster: every row {why}.")
 
 
 def _run_cached(

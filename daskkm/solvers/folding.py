@@ -1,7 +1,8 @@
 """Sequential k-means: a batch of rows is assigned, and each centre moves to the mean of all it has had."""
 
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from daskkm.backends.interface import Assignment
 from daskkm.engine.batches import Batch
 from daskkm.engine.cache import CachedShard
 from daskkm.engine.memory import MemoryLimit, MemoryPlan
-from daskkm.engine.rows import ShardedRows
+from daskkm.engine.rows import NoRowsLeft, ShardedRows
 from daskkm.engine.statistics import Statistics
 from daskkm.io.chunks import BadRow
 from daskkm.io.source import Source
@@ -26,7 +27,7 @@ _ONE_BLOCK = MemoryPlan(threads=1, block_rows=_SMALL_BATCH_VALUES)
 
 
 class _Assigned(NamedTuple):
-    sums: ClusterSums
+    sums: ClusterSums | None  # unless every row was left out
     n_missing: int = 0
     n_outliers: int = 0
     n_imputed: int = 0
@@ -45,6 +46,13 @@ def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> M
     sums, n_missing, n_outliers, n_imputed = _at_once(reader, source) or _in_shards(
         reader, source, memory_limit
     )
+    counts: dict[str, Any] = {
+        "n_missing": model.n_missing + n_missing,
+        "n_outliers": model.n_outliers + n_outliers,
+        "n_imputed": model.n_imputed + n_imputed,
+    }
+    if sums is None:
+        return replace(model, **counts)
     sums = sums if model.space.sparse else sums._replace(means=as_dense(sums.means))
     space, weights = model.space, model.weights + sums.weights
     if space.cosine:
@@ -63,9 +71,7 @@ def fold_in(model: Model, source: Source, memory_limit: MemoryLimit = None) -> M
         sizes=model.sizes + sums.sizes,
         weights=weights,
         inertias=np.maximum(model.inertias + (sums.inertia * space.cost_per_square - savings), 0),
-        n_missing=model.n_missing + n_missing,
-        n_outliers=model.n_outliers + n_outliers,
-        n_imputed=model.n_imputed + n_imputed,
+        **counts,
     )
     return folded if callable(space.metric) else with_swaps(model, sums, folded, savings)
 
@@ -83,12 +89,17 @@ def _moved_on_sphere(model: Model, sums: ClusterSums) -> tuple[Rows, np.ndarray]
 def _in_shards(model: Model, source: Source, memory_limit: MemoryLimit) -> _Assigned:
     space, centers = model.space, model.centers
     with ShardedRows.open(source, replace(space, fence=None), len(centers), memory_limit) as rows:
-        n_usable = rows.statistics.n_rows
-        if space.fence is not None:
-            rows = rows.within(space, None)
-        sums = rows.assign(centers, space.backend.pack(centers), centers)
+        sums, n_usable, n_inside = None, 0, 0
+        with suppress(NoRowsLeft):  # One such batch should not end a stream.
+            n_usable = rows.statistics.n_rows
+            rows = rows if space.fence is None else rows.within(space, None)
+            n_inside = rows.statistics.n_rows
+        if n_inside and not rows.statistics.n_weighty:
+            raise ValueError("Every sample weight is zero. At least one weight must be above zero.")
+        if n_inside:
+            sums = rows.assign(centers, space.backend.pack(centers), centers)
         n_imputed = count_gappy(rows) if space.missing == "impute" else 0
-        return _Assigned(sums, rows.executor.n_rows - n_usable, n_usable - rows.statistics.n_rows, n_imputed)
+        return _Assigned(sums, rows.executor.n_rows - n_usable, n_usable - n_inside, n_imputed)
 
 
 def _at_once(model: Model, source: Source) -> _Assigned | None:
@@ -108,7 +119,7 @@ def _at_once(model: Model, source: Source) -> _Assigned | None:
     except BadRow:  # The shards tell where it is.
         return None
     is_plain = usable is None and (space.missing != "impute" or np.isfinite(block.rows).all())
-    if other_chunks or other_blocks or not is_plain:
+    if other_chunks or other_blocks or not (is_plain and (block.weights is None or block.weights.any())):
         return None
     if space.fence is not None and space.outside(points.rows).any():
         return None

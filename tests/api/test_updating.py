@@ -171,6 +171,7 @@ def test_batches_are_encoded_and_fenced_as_the_first_was():
     model.partial_fit(batch)
     assert (model.n_outliers_, model.cluster_sizes_.sum()) == (5, 1795)
     assert model.n_imputed_ == batch["fare"].isna().sum() + trips(0)["fare"].isna().sum()
+    assert model.partial_fit(batch[:2]).n_outliers_ == 7
     np.testing.assert_allclose(model.cluster_centers_, before, rtol=0.05, atol=0.05)
 
 
@@ -182,6 +183,11 @@ def test_a_bad_batch_leaves_the_model_as_it_was():
         model.partial_fit(batch)
     assert bits(model) == before
     assert model.set_params(missing="drop").partial_fit(batch).n_missing_ == 1
+    before = bits(model)
+    assert model.partial_fit(batch[7:8]).n_missing_ == 2
+    with pytest.raises(ValueError, match="Every sample weight is zero"):
+        model.partial_fit(X[:9], sample_weight=0)
+    assert bits(model) == before
 
 
 def test_labels_of_a_batch_that_was_overwritten_are_refused():

@@ -69,6 +69,8 @@ def test_nearest_centres_follow_the_models_space(options, tmp_path):
     written = pd.read_parquet(tmp_path / "labels")
     assert written.loc[7, ["nearest_clusters", "nearest_distances"]].isna().all()
     assert (np.stack(written["nearest_clusters"].dropna()) == np.delete(found, 7, axis=0)).all()
+    assert (written["cluster"].fillna(-1) == model.predict(rows)).all()
+    np.testing.assert_allclose(written["distance"].dropna(), distances.min(axis=1))
     np.testing.assert_allclose(np.stack(written["nearest_distances"].dropna()), np.sort(distances)[:, :3])
 
 

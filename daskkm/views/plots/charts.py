@@ -22,6 +22,8 @@ _STRONGEST_SHADE = 3  # standard deviations
 
 
 def plot_convergence(ax: Axes, model: Model) -> None:
+    if not model.history:
+        raise ValueError("The model was made from centres alone, so it has no iterations to plot.")
     iterations, inertias, shifts = np.array(model.history).T
     outcome = "converged" if model.converged else "had not converged"
     ax.plot(iterations, inertias, "o-", color=ACCENT, markersize=4)

@@ -12,7 +12,7 @@ from daskkm.model.fitted import Model
 from daskkm.model.settings import Settings
 from daskkm.solvers.events import Event, Observer
 from daskkm.solvers.fit import Fitted, Fitter
-from daskkm.solvers.lloyd import Solution
+from daskkm.solvers.lloyd import ROUNDING_SQUARED, Solution
 from daskkm.solvers.trees.cells import grow
 from daskkm.solvers.trees.effort import TreeEffort, tree_needs
 
@@ -58,6 +58,11 @@ def _model(fitter: Fitter, best: _Restart) -> Model:
     model = fitter.model(
         Solution(centers, centers, np.arange(k), history, True, sizes, weights, centers, inertias)
     )
+    if n_leaves < k and model.inertia > ROUNDING_SQUARED * model.weights.sum():
+        fitter.observer.warn(
+            f"Some nodes had too few distinct rows, so {k - n_leaves:,} of the {k:,} leaves are empty. "
+            "Drop repeated rows, and give their counts as weights."
+        )
     return replace(
         model,
         tree=Tree(best.depths, best.inner, model.centers if n_leaves == k else best.leaves, best.prices),

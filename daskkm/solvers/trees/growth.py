@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskkm.backends.exact.distance import Points, distances_to_all
+from daskkm.backends.exact.distance import Points
 from daskkm.backends.trees.bisection import bisect
 from daskkm.backends.trees.descent import groups
 from daskkm.backends.trees.tree import Clustered, Tree
@@ -59,15 +59,11 @@ class Grower:
         return [Demand.of(part, self.space.scales, typical, self.generator) for part in parts]
 
     def count_distinct(self, points: Points) -> int:
-        """Distinct rows all but never lie equally far from a random point among them."""
-        first = self.space.as_centers(points.rows[:1])
-        spread = (
-            1.0
-            if self.space.cosine
-            else np.subtract(points.rows.max(axis=0), points.rows.min(axis=0), dtype=float)
-        )
-        probe = first + self.generator.standard_normal(first.shape) * spread
-        return len(np.unique(distances_to_all(points, probe, self.space.scales)))
+        """By a random hash of each row's bits."""
+        rows = self.space.as_centers(points.rows) if self.space.cosine else points.rows
+        words = (rows + 0).view(np.uint32)  # which turns −0 into 0
+        factors = self.generator.integers(2**64, size=words.shape[1], dtype=np.uint64)
+        return len(np.unique(np.einsum("ij,j->i", words, factors)))
 
     @property
     def _bisects(self) -> bool:

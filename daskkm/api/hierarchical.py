@@ -9,7 +9,7 @@ import numpy as np
 
 from daskkm.api.base import BaseKMeans
 from daskkm.apply.predict import predict, predict_nearest
-from daskkm.backends.trees.tree import Tree
+from daskkm.backends.trees.tree import Tree, leaf_mask
 from daskkm.io.files.atomic import PathLike
 from daskkm.model.settings import DEFAULT_TOL, Settings, check_branching, check_count
 from daskkm.solvers.trees.fit import fit_tree
@@ -32,6 +32,9 @@ class HierarchicalKMeans(BaseKMeans):
     branching : int or "auto"
         The most children of a node. 2 is bisecting k-means. "auto" makes two levels, with about
         √n_clusters nodes on the first, which gives a lower inertia than a deeper tree.
+    max_size : int, float or None
+        The most for each leaf, on the fitted rows: an integer counts rows, and a float is a share of the
+        total weight. Each node then has a price, which is added to the squared distances from it.
     features : dict, list of str or None
         The columns to cluster, each with a kind or a list of kinds, as for `KMeans`.
     feature_weights : dict or None
@@ -83,6 +86,7 @@ class HierarchicalKMeans(BaseKMeans):
         n_clusters: int = 8,
         branching: int | Literal["auto"] = "auto",
         *,
+        max_size: int | float | None = None,
         features: types.Features = None,
         feature_weights: types.FeatureWeights = None,
         n_init: int | Literal["auto"] = "auto",
@@ -100,6 +104,7 @@ class HierarchicalKMeans(BaseKMeans):
     ) -> None:
         self.n_clusters = n_clusters
         self.branching = branching
+        self.max_size = max_size
         self.features = features
         self.feature_weights = feature_weights
         self.n_init = n_init
@@ -180,6 +185,13 @@ class HierarchicalKMeans(BaseKMeans):
     def depth_(self) -> int:
         """The number of levels."""
         return self._tree.depth
+
+    @property
+    def prices_(self) -> np.ndarray:
+        """With `max_size`: what each leaf adds to a row's squared distance, against its siblings alone."""
+        if not self._tree.prices.size:
+            raise AttributeError("prices_ needs a tree that was fitted with max_size.")
+        return np.asarray(self._tree.prices[leaf_mask(self._tree.depths)] * self._model.space.cost_per_square)
 
     @property
     def _tree(self) -> Tree:

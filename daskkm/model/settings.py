@@ -81,8 +81,8 @@ class Settings:
         sizes = self._described_sizes()
         if self.branching is not None:
             check_branching(self.branching)
-            for name in sizes:
-                raise ValueError(f"branching cannot be combined with {name}.")
+            if "min_size" in sizes:
+                raise ValueError("branching cannot be combined with min_size. A tree takes only max_size.")
             if not self.searches:
                 raise ValueError("branching cannot be combined with init: each node finds its own start.")
 

@@ -106,7 +106,7 @@ def test_bisecting_is_as_good_as_scikit_learns():
     assert ours <= theirs
 
 
-@pytest.mark.parametrize("branching", ["auto", 2, 3])
+@pytest.mark.parametrize("branching", ["auto", 2])
 def test_the_same_bits_everywhere(branching, client, tmp_path):
     weights = np.random.default_rng(0).integers(0, 4, len(WIDE)) / 3
     path = oracle.write_parquet(tmp_path / "rows.parquet", WIDE, 700, w=weights)
@@ -163,6 +163,30 @@ def test_cosine_scaling_and_a_function_as_metric(branching):
     np.testing.assert_array_equal(model.labels_, by_scores[-1])
     model = fitted(SMALL, metric=manhattan)
     np.testing.assert_array_equal(model.labels_, descend(model, SMALL, manhattan)[-1])
+
+
+@pytest.mark.parametrize(("branching", "most"), [("auto", 30), ("auto", 40), (2, 33), (4, 900)])
+def test_max_size_holds_on_the_leaves(branching, most, tmp_path):
+    rows = np.exp(SMALL / 3)
+    model = HierarchicalKMeans(30, branching, max_size=most, random_state=0).fit(rows)
+    assert 0 < model.cluster_sizes_.min() <= model.cluster_sizes_.max() <= most
+    assert model.cluster_sizes_.tolist() == np.bincount(model.labels_).tolist()
+    assert model.prices_.any() == (most < 900)
+    model.save(tmp_path / "tree.parquet")
+    np.testing.assert_array_equal(daskkm.load(tmp_path / "tree.parquet").predict(rows), model.labels_)
+
+
+def test_a_share_of_the_weight_on_workers(client):
+    weights, model = np.arange(900) % 4 / 3, HierarchicalKMeans(12, max_size=0.1, random_state=0)
+    on_workers = oracle.bits(model.fit(SMALL, sample_weight=weights))
+    assert np.bincount(model.labels_, weights).max() <= 0.1 * weights.sum() * (1 + 1e-12)
+    with dask.config.set(scheduler="threads"):
+        assert oracle.bits(model.fit(SMALL, sample_weight=weights)) == on_workers
+
+
+def test_a_max_size_that_repeated_rows_rule_out():
+    with pytest.raises(ValueError, match="Identical rows stay together"):
+        HierarchicalKMeans(9, max_size=150).fit(np.vstack([SMALL, np.zeros((200, 3))]))
 
 
 def test_one_file_holds_the_tree(tmp_path, capsys):

@@ -11,7 +11,8 @@ import numpy as np
 
 from daskkm.backends.dense.backend import DenseBackend
 from daskkm.backends.exact.distance import Points, distances_to_own
-from daskkm.backends.interface import Backend
+from daskkm.backends.interface import Backend, Packed
+from daskkm.backends.prices.offers import Wanted
 from daskkm.backends.trees.dense import PackedTree, descend, pack_tree
 from daskkm.backends.trees.tree import Families, Tree
 
@@ -31,7 +32,7 @@ class Descent:
         """Each row's leaf, as uint32."""
         if self._in_kernel:
             return self._packed.labels.take(descend(points, self._packed))
-        if not len(self._tree.inner):
+        if not (len(self._tree.inner) or self._tree.prices.size):
             return self._backend.labels(points, self._packed_families[0])
         return self.nearest(points)[0]
 
@@ -53,7 +54,7 @@ class Descent:
         return Families.of(self._tree.depths)
 
     @cached_property
-    def _packed_families(self) -> dict[int, Any]:
+    def _packed_families(self) -> dict[int, Packed]:
         if not len(self._tree.inner):
             return {0: self._backend.pack(self._tree.leaves)}
         centers = self._tree.centers_of(self._families.nodes)
@@ -64,16 +65,24 @@ class Descent:
 
     def _family_by_family(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         if not len(self._tree.inner):
-            return self._backend.nearest(points, self._packed_families[0])
+            return self._children(points, 0)
         nodes, squares = np.empty(len(points.rows), np.int64), np.empty(len(points.rows))
         pending = [(0, np.arange(len(nodes)))]
         while pending:
             family, rows = pending.pop()
-            children, squares[rows] = self._backend.nearest(points.take(rows), self._packed_families[family])
+            children, squares[rows] = self._children(points.take(rows), family)
             nodes[rows] = (first := self._families.firsts[family]) + children
             below = enumerate(groups(children, 0), first + 1)
             pending += [(i, rows[own]) for i, own in below if len(own) and i in self._packed_families]
         return self._families.labels.take(nodes), squares
+
+    def _children(self, points: Points, family: int) -> tuple[np.ndarray, np.ndarray]:
+        if not self._tree.prices.size:
+            return self._backend.nearest(points, self._packed_families[family])
+        nodes, firsts, _ = self._families
+        wanted = Wanted(self._tree.prices[nodes[firsts[family] : firsts[family + 1]]])
+        labels, squares = self._backend.cheapest(points, self._packed_families[family], wanted)
+        return labels[:, 0], squares[:, 0]
 
 
 def groups(labels: np.ndarray, n_groups: int) -> list[np.ndarray]:

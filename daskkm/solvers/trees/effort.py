@@ -10,6 +10,7 @@ from daskkm.engine.needs import Samples, fit_needs
 from daskkm.engine.sampling import NEARLY_ALL
 from daskkm.model.settings import Settings
 from daskkm.model.space import Space
+from daskkm.solvers.sizes.pricing import most_border_rows
 
 _SAMPLE_VALUES = 2**22  # that any job may grow a subtree on
 _SMALL_JOB_VALUES = 2**17
@@ -42,6 +43,10 @@ class TreeEffort:
             return min(self.branching, n_leaves)
         is_wide = n_leaves == self.k or n_leaves > _WIDEST * math.isqrt(self.k)
         return round(n_leaves**0.5) if is_wide and n_leaves > 3 else n_leaves
+
+    @property
+    def most_children(self) -> int:
+        return min(self.branching or _WIDEST * math.isqrt(self.k), self.k)
 
     @property
     def top_levels(self) -> int:
@@ -105,7 +110,10 @@ def tree_needs(
     )
     n_nodes = k + k // ((effort.branching or k + 1) - 1)
     totals = _COPIES_OF_TOTALS * SUMS * 8 * (k if n_rows > effort.all_rows else k // effort.n_cells)
-    needs = fit_needs(space, itemsize, effort.n_cells, reader_bytes, samples._replace(staged=0), n_rows)
+    border = most_border_rows(effort.most_children) * settings.is_bounded
+    needs = fit_needs(
+        space, itemsize, effort.n_cells, reader_bytes, samples._replace(staged=0, border=border), n_rows
+    )
     return needs._replace(
         job=f"{k:,} leaves of {n_features:,} features",
         state_bytes=16,

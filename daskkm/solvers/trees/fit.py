@@ -13,6 +13,7 @@ from daskkm.model.settings import Settings
 from daskkm.solvers.events import Event, Observer
 from daskkm.solvers.fit import Fitted, Fitter
 from daskkm.solvers.lloyd import ROUNDING_SQUARED, Solution
+from daskkm.solvers.trees.bounded import grow_bounded
 from daskkm.solvers.trees.cells import grow
 from daskkm.solvers.trees.effort import TreeEffort, tree_needs
 
@@ -42,7 +43,11 @@ def _restart(fitter: Fitter, number: int) -> _Restart:
     rows, effort = fitter.prepared.rows, TreeEffort.of(fitter.settings, fitter.source.n_features)
     fitter.observer.phase("Growing the tree")
     seed = int(np.random.default_rng([fitter.seed, number]).integers(2**61))
-    tree, totals = grow(rows, effort, seed, with_labels=fitter.can_label and not fitter.checkpoint.path)
+    with_labels, max_size = fitter.can_label and not fitter.checkpoint.path, fitter.settings.max_size
+    if max_size is None:
+        tree, totals = grow(rows, effort, seed, with_labels)
+    else:
+        tree, totals = grow_bounded(rows, effort, seed, with_labels, max_size)
     inertia = float((totals.inertias * rows.space.cost_per_square).sum())
     centers = np.broadcast_to(tree.leaves, tree.leaves.shape)  # read-only, without a copy
     fitter.observer.iteration(Event(1, centers, inertia, 0.0, number))

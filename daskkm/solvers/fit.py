@@ -24,7 +24,7 @@ from daskkm.solvers.learning import Encoded
 from daskkm.solvers.lloyd import Solution, lloyd
 from daskkm.solvers.preparation import Prepared, profile_size
 from daskkm.solvers.sizes.bounds import SizeBounds
-from daskkm.solvers.sizes.fit import BoundedFit
+from daskkm.solvers.sizes.fit import BoundedFit, settings_for_start
 from daskkm.solvers.sizes.pricing import most_border_rows
 from daskkm.solvers.sparse_preparation import SparsePrepared
 from daskkm.solvers.starts import plain
@@ -138,7 +138,10 @@ class Fitter(NamedTuple):
         sizes = settings.min_size, settings.max_size
         bounds = SizeBounds.of(*sizes, rows, settings.n_clusters) if settings.is_bounded else None
         self.observer.phase("Finding a start")
-        start = self.checkpoint.once("start", _Start, lambda: _Start(self._start(number)))
+        starter = (
+            self if bounds is None else self._replace(settings=settings_for_start(settings, bounds, rows))
+        )
+        start = self.checkpoint.once("start", _Start, lambda: _Start(starter._start(number)))
         return self.finish(start.centers, number, bounds)
 
     def finish(self, start: np.ndarray, restart: int = 0, bounds: SizeBounds | None = None) -> Solution:

@@ -1,6 +1,7 @@
 """From a plain start to clusters within bounds: on a sample first, and then on all rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,13 +14,25 @@ from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.lloyd import Solution
 from daskkm.solvers.sizes.bounds import SizeBounds
 from daskkm.solvers.sizes.lloyd import bounded_lloyd
+from daskkm.solvers.sizes.pricing import is_small
 from daskkm.solvers.sizes.start import shared_out
 from daskkm.solvers.starts.lloyd_sample import measured
 from daskkm.solvers.starts.sampling import gathered
 
 _SAMPLE_ROWS, _SEED_ROWS = 128, 8  # for each cluster
 _FEWEST_SAMPLE_ROWS = 4096
+_START_TOL = 0.01
 _SAMPLE_TOL, _SAMPLE_ITERATIONS = 1e-3, 30
+
+
+def settings_for_start(settings: Settings, bounds: SizeBounds, rows: ShardedRows) -> Settings:
+    """Tight bounds undo the finer points of a plain start, so a large fit spends little on those."""
+    mean = (rows.statistics.total_weight / bounds.unit if bounds.unit else rows.statistics.n_rows) / len(
+        bounds.most
+    )
+    is_tight = bounds.most[0] <= 1.5 * mean or 1.5 * bounds.least[0] >= mean
+    is_rough = is_tight and not is_small(rows, settings.n_clusters)
+    return replace(settings, tol=max(settings.tol, _START_TOL)) if is_rough else settings
 
 
 class _Sizes(NamedTuple):

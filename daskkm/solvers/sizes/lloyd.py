@@ -53,8 +53,9 @@ def bounded_lloyd(
             if not was_within:
                 raise
             now, is_still = assign(before.centers, before.prices, True), True
-        if not is_still and _inertia_within(bounds, now) >= _inertia_within(bounds, before) * (1 - tol / 4):
-            now, is_still = now if exactly or not ends_exactly else assign(centers, now.prices, True), True
+        has_stalled = _inertia_within(bounds, now) >= _inertia_within(bounds, before) * (1 - tol / 4)
+        if ends_exactly and has_stalled and not is_still:
+            now, is_still = now if exactly else assign(centers, now.prices, True), True
         history = np.append(before.history, [[now.inertia, shift]], axis=0)
         now = checkpoint.note(now._replace(history=history, converged=is_still and can_end))
         if on_iteration:

@@ -21,7 +21,7 @@ from daskkm.solvers.sizes.bounds import SizeBounds
 from daskkm.solvers.sizes.listing import Neighbours, depth_of
 from daskkm.solvers.sizes.repricing import Problem, Repriced, reprice
 
-_FIRST_QUOTA, _LEAST_QUOTA = 64, 12  # of sampled rows for each cluster
+_FIRST_QUOTA, _LEAST_QUOTA = 64, 32  # of sampled rows for each cluster
 _MOST_STEPS, _MOST_RETREATS = 8, 4
 _MOST_ROUGH_SCANS, _MOST_SCANS = 4, 30
 _PATIENCE = 8  # scans, after which any sizes within bounds will do

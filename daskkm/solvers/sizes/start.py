@@ -13,6 +13,7 @@ from daskkm.backends.exact.distance import Points
 from daskkm.model.space import Space
 from daskkm.solvers.sizes.bounds import SizeBounds
 
+_LEAST_LEAN = 0.3
 _SPILL = 0.3  # of a full cluster: a smaller surplus goes to neighbours, and earns no centre
 
 
@@ -37,11 +38,12 @@ def shared_out(
     means, loads = merged(n_groups)
     seats, labels = _apportion(loads, needs(loads) > 0, k), backend.labels(sample, backend.pack(means))
     members = np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=n_groups).cumsum()[:-1])
-    parts = (
-        _divided(sample, *group, space, bool(bounds.unit))
-        for group in zip(members, means, seats, strict=True)
-    )
-    return space.as_centers(np.array([center for part in parts for center in part]))
+    weights = sample.weights if bounds.unit else np.ones(len(labels))
+    parts = [
+        _split(space.as_centers(sample.rows[own]), weights[own], mean, count, space)
+        for own, mean, count in zip(members, space.as_centers(means), seats, strict=True)
+    ]
+    return space.as_centers(np.concatenate(parts))
 
 
 def _apportion(loads: np.ndarray, is_kept: np.ndarray, k: int) -> np.ndarray:
@@ -54,29 +56,28 @@ def _apportion(loads: np.ndarray, is_kept: np.ndarray, k: int) -> np.ndarray:
     return seats
 
 
-def _divided(
-    sample: Points, members: np.ndarray, mean: np.ndarray, n_parts: int, space: Space, by_weight: bool
-) -> list[np.ndarray]:
-    """The means of equal parts of these rows, from one cut after another across their widest direction."""
-    if n_parts <= 1 or len(members) <= 1:
+def _split(rows: np.ndarray, weights: np.ndarray, mean: np.ndarray, n_parts: int, space: Space) -> np.ndarray:
+    """Centres for one group. With many features and few rows, their offsets are mostly noise, and shrink."""
+    if n_parts <= 1 or len(rows) <= 1:
+        return np.tile(mean, (n_parts, 1))
+    offsets = (rows - mean) * space.scales
+    parts = np.array(_means_of_parts(offsets, weights, n_parts))
+    total, between = (np.square(each).sum(axis=1).mean() for each in (offsets, parts))
+    noise = max(total - between, 0) * n_parts / len(rows)
+    return mean + parts / space.scales * max(1 - noise / between if between else 0, _LEAST_LEAN)
+
+
+def _means_of_parts(points: np.ndarray, weights: np.ndarray, n_parts: int) -> list[np.ndarray]:
+    """Equal parts, from one cut after another across a wide direction."""
+    mean = (points * (weights / weights.sum())[:, None]).sum(axis=0)
+    if n_parts == 1 or len(points) == 1:
         return [mean] * n_parts
-    rows, weights = sample.rows[members], sample.weights[members] if by_weight else np.ones(len(members))
-    order, n_first = along_main_axis(space.coordinates(rows)).argsort(kind="stable"), n_parts // 2
-    reached = weights[order].cumsum()
-    cut = np.clip(
-        (reached - weights[order] / 2).searchsorted(reached[-1] * n_first / n_parts), 1, len(order) - 1
-    )
-    parts = []
-    for half, count in zip(np.split(order, [cut]), (n_first, n_parts - n_first), strict=True):
-        own_mean = np.average(space.as_centers(rows[half]), axis=0, weights=weights[half])
-        parts += _divided(sample, members[half], own_mean, count, space, by_weight)
-    return parts
-
-
-def along_main_axis(points: np.ndarray) -> np.ndarray:
-    offsets = points - points.mean(axis=0)
-    offsets /= np.abs(offsets).max() or 1.0
-    axis = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-    for _ in range(3):
-        axis = np.einsum("i,ij->j", np.sign(positions := np.einsum("ij,j->i", offsets, axis)), offsets)
-    return np.asarray(positions)
+    offsets = points - mean
+    positions = np.einsum("ij,j->i", offsets, offsets[0])
+    for _ in range(2):  # Power iteration on the signs, which a few far rows cannot sway
+        positions = np.einsum("ij,j->i", offsets, np.einsum("i,ij->j", np.sign(positions), offsets))
+    order, n_first = positions.argsort(kind="stable"), n_parts // 2
+    middles = weights[order].cumsum() - weights[order] / 2
+    cut = min(max(middles.searchsorted(weights.sum() * n_first / n_parts), 1), len(order) - 1)
+    halves = (order[:cut], n_first), (order[cut:], n_parts - n_first)
+    return [part for half, count in halves for part in _means_of_parts(points[half], weights[half], count)]

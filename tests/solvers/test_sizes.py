@@ -101,6 +101,16 @@ def test_centres_go_where_the_rows_are():
     assert model.inertia_ < 20 * len(rows)  # so no row has left its group
 
 
+def test_many_clusters_of_many_rows():
+    """Long steps move rows in lots, and dense topics need a way out."""
+    rows = skewed(90_000, 16, n_topics=60)
+    model = KMeans(48, max_size=2000, random_state=0).fit(rows)
+    sizes = np.bincount(model.labels_)
+    assert sizes.max() == 2000
+    assert (sizes[model.prices_ > 1e-6] == 2000).all()  # which proves the assignment optimal
+    assert model.prices_.min() > -1e-6
+
+
 def test_shares_are_of_the_weight_and_integers_count_rows():
     weights = np.random.default_rng(0).lognormal(size=600) * (np.arange(600) % 9 > 0)
     model = KMeans(5, min_size=0.19, max_size=0.21, random_state=0).fit(ROWS, sample_weight=weights)

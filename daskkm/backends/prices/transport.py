@@ -75,9 +75,8 @@ def transport(
     prices: np.ndarray,
     aims: np.ndarray,
     limits: Limits,
-    tolerance: int,
 ) -> Transport:
-    """Move these rows until no size is off by more than `tolerance`.
+    """Move these rows until the sizes are within bounds, at the least cost.
 
     `sizes` counts other rows too, and `aims` are the nearest sizes at which the prices would be optimal.
     """
@@ -99,7 +98,7 @@ def transport(
         sizes - aims,
     )
     _connect(network, owners, np.concatenate([amounts, np.full(n_rows - n_real, _PLENTY)]))
-    _solve(network, _Paths(np.empty(k), *np.full((5, k), _UNSEEN)), tolerance)
+    _solve(network, _Paths(np.empty(k), *np.full((5, k), _UNSEEN)))
     prices, (least, most, floors, ceilings) = network.prices, limits
     is_low = (prices == ceilings) & (aims > np.where(prices < 0, least, most))
     is_high = (prices == floors) & (aims < np.where(prices > 0, most, least))
@@ -126,10 +125,10 @@ def _connect(network: _Network, owners: np.ndarray, amounts: np.ndarray) -> None
 
 
 @kernel
-def _solve(network: _Network, paths: _Paths, tolerance: int) -> None:
+def _solve(network: _Network, paths: _Paths) -> None:
     for sign in range(1, -2, -2):
         for source in range(len(network.prices)):
-            while sign * network.excesses[source] > tolerance:
+            while sign * network.excesses[source] > 0:
                 _augment(network, paths, source, _search(network, paths, source, sign), sign)
 
 

@@ -27,7 +27,7 @@ _MOST_ROUGH_SCANS, _MOST_SCANS = 4, 30
 _PATIENCE = 8  # scans, after which any sizes within bounds will do
 _SMALL_STEP = 0.04  # the share of rows that it moves
 _FLOOD = 0.5  # the share of rows out of place at which no prices at all may be a better guess
-_ROUGH_REACH = 0.15  # of the lists' depth: no scan checks a rough step
+_REACH, _ROUGH_REACH = 0.25, 0.15  # of the lists' depth, at first; no scan checks a rough step
 
 
 def most_border_rows(k: int) -> int:
@@ -88,7 +88,8 @@ class Pricer:
         bounds, k, step = self._bounds, len(self._prices), None
         for number in range(_MOST_SCANS):
             self._quota = min(2 * self._quota, most_border_rows(k) // k)
-            listing, found, _, _, error = self._scan(1.0)  # Only fresh lists surely hold each row's cheapest.
+            listing, found, _, _, error = self._scan(1.0 if self._is_small else _REACH)
+            # Only fresh lists are sure to hold each row's cheapest centre.
             came_true = step and not step.is_held and np.array_equal(step.sizes, found.sizes)
             is_settled = bounds.hold(found.sizes) and found.sample.gaps.min() > NO_GAP
             if is_settled and (came_true or number >= _PATIENCE):
@@ -103,9 +104,9 @@ class Pricer:
                     break
                 found = self._look(listing)
             assert step is not None
-            if step.is_held:
+            if step.is_held and _share(bounds.breaches(step.sizes), found) >= error / 4:
                 self._widen()
-            elif not step.is_estimate and (step.has_ties or not bounds.hold(step.sizes)):
+            elif not step.is_held and not step.is_estimate and (step.has_ties or not bounds.hold(step.sizes)):
                 break
         return self._add_up(listing, is_exact=False)
 
@@ -146,7 +147,7 @@ class Pricer:
         listed, quota = listing.wanted.prices, self._quota
         error = _share(found.sizes - self._aims(found), found)
         if error and not self._is_small:
-            quota = min(quota, max(_LEAST_QUOTA, int(quota / 10 / error**0.5)))
+            quota = min(quota, max(_LEAST_QUOTA, int(_LEAST_QUOTA / 30 / error**0.5)))
         problem = Problem(
             found.sizes,
             self._prices,
@@ -156,7 +157,7 @@ class Pricer:
             listed + self._radius,
             self._neighbours.valves(listing.wanted, self._reach),
         )
-        step = reprice(problem, found.sample, quota, insist)
+        step = reprice(problem, found.sample, quota, insist, coarse=not self._is_small)
         self._pace = Pace(step.prices - self._prices, step.small_gap, self._pace.seed)
         self._prices = step.prices
         return step

@@ -15,7 +15,7 @@ from daskkm.solvers.sizes.bounds import SizeBounds
 
 _MARGINS = 2.0**-40, 2.0**-49  # of its costs: the lead of a row's centre, which must outweigh their rounding
 _MOST_TIGHTENINGS = 40
-_ROUGHNESS = 0.15  # of the mean error in size: an estimate need not do better
+_LOTS = 4  # in the mean error of a cluster's size
 
 
 class Repriced(NamedTuple):
@@ -39,26 +39,49 @@ class Problem(NamedTuple):
     valves: Offers
 
 
-def reprice(problem: Problem, sample: BorderSample, quota: int, insist: bool) -> Repriced:
-    """With `insist`, the bounds are drawn in where rows that cannot be split would break them."""
-    sizes, prices, mean_cost, bounds, floors, ceilings, valves = problem
+def reprice(problem: Problem, sample: BorderSample, quota: int, insist: bool, coarse: bool) -> Repriced:
+    """With `insist`, the bounds are drawn in where rows that cannot be split would break them.
+
+    With `coarse`, a long step moves rows in lots, since each move takes a search among the clusters.
+    """
+    sizes, prices, mean_cost, bounds, *_ = problem
     cutoffs = sample.cutoffs(len(prices), quota)[sample.labels]
     sample = sample.take(drawn := np.flatnonzero(sample.priorities < cutoffs))
     boosts = sample.gaps / cutoffs[drawn]  # the inverse of the row's chance, if that is below 1
-    stands_in, offers, rows = boosts > 1, Offers(sample.rivals, sample.squares), np.arange(len(drawn))
     boosted = np.minimum(sample.amounts * boosts, sizes[sample.labels]).astype(np.int64)
-    amounts, tolerance = np.where(stands_in, boosted, sample.amounts), 0
-    if stands_in.any() or not insist:
-        grain, errors = int(np.median(sample.amounts)), sizes - bounds.aims(sizes, prices, mean_cost)
-        tolerance = int(np.abs(errors).mean() * _ROUGHNESS) // grain * grain
-    tight = bounds
+    amounts = np.where(boosts > 1, boosted, sample.amounts)
+    lot = int(np.abs(sizes - bounds.aims(sizes, prices, mean_cost)).mean() / _LOTS)
+    if not (coarse and 2 * np.median(sample.amounts) <= lot <= amounts.sum() / len(prices)):
+        return _solve(problem, sample, amounts, boosts > 1, insist)
+    sample = sample.take(order := np.lexsort((sample.gaps, sample.labels)))
+    lots = _in_lots(amounts[order], lot)
+    most = bounds.most // lot
+    in_lots = problem._replace(
+        sizes=most + _in_lots(sizes - bounds.most, lot),
+        bounds=SizeBounds(most - (bounds.most - bounds.least) // lot, most),
+    )
+    kept = np.flatnonzero(lots)
+    step = _solve(in_lots, sample.take(kept), lots[kept], np.ones(len(kept), bool), insist=False)
+    return step._replace(sizes=sizes + (step.sizes - in_lots.sizes) * lot, is_estimate=True)
+
+
+def _in_lots(amounts: np.ndarray, lot: int) -> np.ndarray:
+    """What one loses to rounding is carried to the next."""
+    return np.diff(np.rint(np.cumsum(amounts / lot)), prepend=0).astype(np.int64)
+
+
+def _solve(
+    problem: Problem, sample: BorderSample, amounts: np.ndarray, stands_in: np.ndarray, insist: bool
+) -> Repriced:
+    """A row that `stands_in` has the amount of several."""
+    sizes, prices, mean_cost, bounds, floors, ceilings, valves = problem
+    offers, rows, tight = Offers(sample.rivals, sample.squares), np.arange(len(amounts)), bounds
     for _ in range(_MOST_TIGHTENINGS if insist else 1):
         aims, limits = tight.aims(sizes, prices, mean_cost), Limits(*tight[:2], floors, ceilings)
-        solved = transport(offers, amounts, valves, sizes, prices, aims, limits, tolerance)
+        solved = transport(offers, amounts, valves, sizes, prices, aims, limits)
         places, foretold = _whole(solved.flows, sample, amounts, sizes, bounds)
         is_moved = (offers.labels[rows, places] != sample.labels) | (solved.flows[rows, places] < amounts)
-        is_estimate = tolerance > 0 or bool(is_moved[stands_in].any())
-        if is_estimate or solved.is_held or bounds.hold(foretold):
+        if (is_estimate := bool(is_moved[stands_in].any())) or solved.is_held or bounds.hold(foretold):
             break
         if not (tight := _tightened(tight, bounds, foretold)).can_hold(int(sizes.sum())):
             break

@@ -21,10 +21,10 @@ lint: .venv/.test
 test-clusters: .venv/.test
 	DASKKM_TEST_CLUSTERS=1 $(BIN)/python -m pytest tests/deploy/schedulers
 
-# Needs what .ci/install-arm64 installs. Emulation is slow, so these are only the scans and one fit.
+# Needs what .ci/install-arm64 installs. Emulation is slow, so these are the scans, the oracle and x86's bits.
 test-arm64:
-	.ci/test-arm64 tests/backends/test_bounds.py tests/solvers/test_lloyd.py \
-		-k "(bounds_are_true and (plain or ties)) or int8 or test_matches_the_oracle"
+	.ci/test-arm64 tests/backends/test_bounds.py tests/solvers/test_lloyd.py tests/stored \
+		-k "(bounds_are_true and (plain or ties)) or int8 or test_matches_the_oracle or in-the-iterations"
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint test-clusters test-arm64 bench
+# These start real servers and clusters of their own, which takes a while.
+SERVERS := tests/io/test_object_store.py tests/io/test_servers.py tests/deploy/test_launch.py
+
+.PHONY: demo test lint test-servers test-clusters test-arm64 bench
 
 demo: .venv/.plot
 	$(BIN)/daskkm demo
@@ -9,7 +13,10 @@ demo: .venv/.plot
 # The tests start many processes. Where Python is told to keep no bytecode, each would parse the package again.
 test: .venv/.test
 	$(BIN)/python -m compileall -q daskkm
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) $(addprefix --ignore ,$(SERVERS))
+
+test-servers: .venv/.test
+	$(PYTEST) $(SERVERS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

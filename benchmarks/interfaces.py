@@ -108,4 +108,5 @@ def start_up() -> None:
     for name, first_fit in ("narrow", small_fit), ("wide", wide_fit):
         with tempfile.TemporaryDirectory() as empty:
             seconds, _ = timed(partial(first_fit, NUMBA_CACHE_DIR=empty))
-        verdict(f"the first fit of {name} rows, with compilation, seconds", seconds, at_most=15)
+            warm_seconds, _ = timed(partial(first_fit, NUMBA_CACHE_DIR=empty))
+        verdict(f"compiling in the first fit of {name} rows, seconds", seconds - warm_seconds, at_most=6)

@@ -8,12 +8,25 @@ import pytest
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The idle threads of scikit-learn and NumPy would spin, on the core that the other test process needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 # The shared workers idle for most of the run, and would spend it on measuring themselves.
 IDLE_QUIETLY = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "5s",
 }
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX signals, links or file modes")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: skipped on Windows")
 
 
 @pytest.fixture(scope="session")

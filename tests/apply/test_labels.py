@@ -50,7 +50,7 @@ def test_columns_and_sources(tmp_path):
         "cluster": [0, None, 1],
         "distance": [4.0, None, 91.0],
         "outlier": [False, False, True],
-        "source_file": [str(first), str(first), str(second)],
+        "source_file": [first.as_posix(), first.as_posix(), second.as_posix()],
         "source_row": [0, 2, 0],
     }
     assert labels.schema.field("source_file").type == pa.string()
@@ -88,6 +88,7 @@ def test_one_large_row_group_is_shared_by_the_threads(tmp_path, monkeypatch):
     assert np.array_equal(pq.read_table(tmp_path / "out")["source_row"], np.arange(2**20))
 
 
+@pytest.mark.posix
 def test_the_input_is_never_written_to(tmp_path, data):
     (tmp_path / "link").symlink_to(data)
     before = contents(tmp_path)
@@ -124,6 +125,7 @@ def test_a_failure_leaves_the_earlier_labels(tmp_path, data):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.posix
 def test_a_killed_run_leaves_no_output_and_the_next_cleans_up(tmp_path, data):
     script = (
         "import signal, sys, daskkm, daskkm.apply.labeler as labeler\n"

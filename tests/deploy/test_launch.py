@@ -109,12 +109,13 @@ with connect(workers=1, scheduler=None, cluster_file=None, say=str) as client:
 """
 
 
-@pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("send", "number"), [("kill", signal.SIGTERM), ("killpg", signal.SIGINT)])
 def test_signal_releases_workers_quietly(send, number):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", DRIVER], start_new_session=True, **pipes) as driver:
         worker = int(driver.stdout.readline())
-        send(driver.pid, number)  # A terminal sends Ctrl-C to the whole group.
+        getattr(os, send)(driver.pid, number)  # A terminal sends Ctrl-C to the whole group.
         assert driver.communicate(timeout=20) == ("", "")
     assert driver.returncode == 128 + number
     assert not psutil.pid_exists(worker)

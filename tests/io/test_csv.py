@@ -68,7 +68,9 @@ def test_the_same_bits_and_labels_as_from_parquet(trips, on_workers, request):
         model = KMeans(4, random_state=0).fit(data, sample_weight="w")
         model.write_labels(data, trips / f"{name}-labels", keep=["id", "year"])
         labels = pq.read_table(trips / f"{name}-labels")
-        assert set(labels["source_file"].to_pylist()) == set(map(str, (trips / name).glob("*/a.*")))
+        assert set(labels["source_file"].to_pylist()) == {
+            path.as_posix() for path in (trips / name).glob("*/a.*")
+        }
         results.append(
             (
                 model.cluster_centers_.tobytes(),

@@ -11,6 +11,8 @@ from daskkm import KMeans
 from daskkm.io.files.atomic import replacing
 from daskkm.io.output.destination import Destination
 
+pytestmark = pytest.mark.posix
+
 ROWS = np.arange(20.0).reshape(10, 2)
 
 

@@ -72,8 +72,9 @@ def test_an_unseeded_fit_resumes_with_its_seed(tmp_path):
     np.testing.assert_array_equal(again.labels_, first.labels_)
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_same_command_resumes_after_a_signal(tmp_path, signal_number):
+@pytest.mark.posix
+@pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_the_same_command_resumes_after_a_signal(tmp_path, signal_name):
     data, checkpoint = oracle.write_parquet(tmp_path / "rows.parquet", ROWS), tmp_path / "state"
     arguments = ["fit", data, "-k", "9", "--seed", "0", "--tol", "1e-6", "--checkpoint", checkpoint, "--json"]
     # The first run saves at every step, and dawdles, so that the signal finds it in mid-fit.
@@ -91,7 +92,7 @@ main()
         while not checkpoint.exists() and first.poll() is None:
             time.sleep(0.01)
         time.sleep(0.3)
-        first.send_signal(signal_number)
+        first.send_signal(signal.Signals[signal_name])
         assert "Traceback" not in first.stderr.read()
     assert first.returncode != 0
 

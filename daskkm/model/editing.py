@@ -53,8 +53,9 @@ def order_by(model: Model, by: Any, descending: bool = False) -> np.ndarray:
 
 def _sort_keys(model: Model, by: str) -> np.ndarray:
     schema = model.schema
-    if by in schema.names:
-        column = schema.names.index(by)
+    names = model.terms if model.terms and by != "size" and by in model.terms else schema.names
+    if by in names:
+        column = names.index(by)
         return (
             model.centers.dense_columns(np.array([column]))[:, 0]
             if model.space.sparse

@@ -97,11 +97,9 @@ def relocate_empty(rows: ShardedRows, centers: np.ndarray, before: Solution) -> 
 def distinct(rows: Rows) -> Rows:
     """Without repeats, in the order of first appearance."""
     firsts: dict[bytes, int] = {}
-    is_sparse = isinstance(rows, SparseRows)
-    for i, row in enumerate(
-        (rows[i : i + 1] for i in range(len(rows))) if is_sparse else rows + 0.0
-    ):  # −0 is 0
-        firsts.setdefault(row.tobytes(), i)
+    plain = rows if isinstance(rows, SparseRows) else rows + 0.0  # which turns −0 into 0
+    for i in range(len(rows)):
+        firsts.setdefault(plain[i : i + 1].tobytes(), i)
     return rows[list(firsts.values())]
 
 

@@ -41,6 +41,14 @@ def test_a_term_that_all_clusters_share_is_no_trait():
     assert all(row["top_terms"][0] == "the" and row["traits"].startswith("<b>") for row in summary)
 
 
+def test_a_term_orders_the_clusters():
+    model = KMeans(4, random_state=0).fit(X).name_terms(TERMS)
+    for by, column in ("<b>21", 21), ("x5", 5):
+        assert (np.diff(model.reorder(by).cluster_centers_[:, column]) >= 0).all()
+    with pytest.raises(ValueError, match="no feature 'x300'"):
+        model.reorder("x300")
+
+
 def test_narrow_rows_have_terms_too():
     model = KMeans(2, random_state=0).fit(sp.csr_array([[3, 0, 1], [3, 0, 1], [0, 5, 0]]))
     assert model.name_terms(["a", "b", "c"]).summary()["top_terms"].to_pylist() == [["a", "c"], ["b"]]

@@ -1,5 +1,6 @@
 """Names for rows of very many columns. A million strings would outweigh the centres, so none is kept."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -28,6 +29,23 @@ class ElementNames(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         for column, width in self._columns:
             yield from [column] if width is None else (_element(column, i) for i in range(width))
+
+    def __contains__(self, name: object) -> bool:
+        return self._place(name) is not None
+
+    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
+        if (place := self._place(name)) is None or place not in range(len(self))[start:stop]:
+            raise ValueError(f"No column is named {name!r}.")
+        return place
+
+    def _place(self, name: object) -> int | None:
+        """An element's name ends with its number, so there is no need to go through them."""
+        digits = re.search(r"([0-9]{1,10})\]?$", str(name))
+        for (_, width), first in zip(self._columns, self._firsts, strict=False):
+            place = first + (int(digits[1]) if width and digits else 0)
+            if place < len(self) and self[place] == name:
+                return place
+        return None
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, ElementNames):

@@ -12,6 +12,7 @@ from daskkm.model.settings import DEFAULT_TOL, Settings
 from daskkm.sparse_rows import VALUE_BYTES
 
 _ROW_VALUES = 4  # A visit to a row takes as long as this many values, besides its own.
+_FREE_VALUES = 2**20  # that any sample may have
 _GROWTH = 4  # of the sample, from one stage to the next
 _SWEEPS_PER_BREATH = 4
 _MOST_PLANNED_BREATHS, _MOST_SWEEPS = 8, 20
@@ -50,6 +51,12 @@ class SparseEffort:
     @property
     def most_rows(self) -> int:
         return int(1.25 * self.last_rows)
+
+    def rows_of_length(self, far_length: float) -> int:
+        """`last_rows`, or fewer if half of them are so long that they would outgrow the plan."""
+        length = self.n_values / self.n_rows
+        allowed = max(self.most_rows * length, _FREE_VALUES) / ((length + far_length) / 2)
+        return int(min(self.last_rows, max(allowed, 4 * self.k)))
 
     def growing_rows(self, last: int) -> list[int]:
         sizes, fewest = [last], max(self.k * np.clip(self._rows_with(2**9), 12, 32), self._rows_with(2**15))

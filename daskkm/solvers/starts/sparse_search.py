@@ -35,16 +35,22 @@ def far_sample(rows: ShardedRows, effort: SparseEffort, generator: np.random.Gen
         return rows.draw(EVERY_ROW)
     first_seed, seed = generator.integers(2**62, size=2).tolist()
     pilot = rows.draw(uniform_sampler(statistics, min(size, _PILOT_ROWS), first_seed))
+    packed = space.backend.pack(_median(space.as_centers(pilot.rows)))
+    weights = pilot.weights if pilot.weights.size else np.ones(len(pilot.rows))
+    costs = weights * space.backend.nearest(pilot, packed)[1]
+    if costs.any():  # Far rows tend to be long, and the memory was planned for rows of the mean length.
+        size = effort.rows_of_length(float(np.average(pilot.rows.lengths, weights=costs / costs.max())))
     per_weight = size / statistics.total_weight
-    columns, counts = np.unique(pilot.rows.columns, return_counts=True)
-    few = columns[2 * counts > len(pilot.rows)]  # The others have the median 0.
-    medians = np.median(pilot.rows.dense_columns(few), axis=0) * (not space.cosine)
-    middle: Rows = SparseRows(np.array([0, len(few)]), few, medians, pilot.rows.shape[1]).with_values(medians)
-    packed = space.backend.pack(middle)
-    squares = space.backend.nearest(pilot, packed)[1]
-    mean_cost = float(np.average(squares, weights=pilot.weights if pilot.weights.size else None))
-    per_cost = min(0.5 * per_weight / max(mean_cost, 1e-300), 1e300)
+    per_cost = min(0.5 * per_weight / max(float(costs.sum() / weights.sum()), 1e-300), 1e300)
     return rows.draw(Sampler(seed, 0.1 * size / statistics.n_weighty, 0.4 * per_weight, per_cost, packed))
+
+
+def _median(rows: SparseRows) -> Rows:
+    """It is 0 in every column that half of the rows lack."""
+    columns, counts = np.unique(rows.columns, return_counts=True)
+    few = columns[2 * counts > len(rows)]
+    medians = np.median(rows.dense_columns(few), axis=0) if few.size else np.empty(0)
+    return SparseRows(np.array([0, len(few)]), few, medians, rows.shape[1]).with_values(medians)
 
 
 def search_sample(points: Points, space: Space, effort: SparseEffort, generator: np.random.Generator) -> Rows:

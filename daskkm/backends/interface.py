@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from daskkm.backends.exact.distance import Points, padded
+from daskkm.backends.exact.distance import Points, as_padded
+from daskkm.backends.exact.ledger import Ledger
 from daskkm.backends.exact.means import ClusterSums
 from daskkm.backends.exact.sums import Grid
 from daskkm.backends.prices.offers import Offers, Wanted
@@ -86,9 +87,17 @@ class Backend(ABC):
     def totals(self, assignment: Assignment, rows: CachedRows) -> np.ndarray:
         """The rows' exact totals by nearest centre: a pure function of the rows and the assignment."""
 
+    def shares_totals(self, k: int) -> bool:
+        """Whether totals are so large that the engine should call `track`, with one ledger for a process."""
+        return False
+
+    def track(self, assignment: Assignment, rows: CachedRows, ledger: Ledger) -> bool:
+        """Enter the rows in the ledger. False if it wants only those that moved, and that is not known."""
+        raise NotImplementedError
+
     def cluster_sums(self, totals: np.ndarray, centers: np.ndarray, assignment: Assignment) -> ClusterSums:
         """From the totals of all shards to sizes, means and inertia."""
-        return ClusterSums.of(totals, assignment.grid, padded(centers), assignment.anchors, self.scales)
+        return ClusterSums.of(totals, assignment.grid, as_padded(centers), assignment.anchors, self.scales)
 
     def labels_of_all(self, packed: Packed, rows: CachedRows) -> Iterator[np.ndarray] | None:
         """The labels of each batch, if `totals` has left them behind for these centres."""

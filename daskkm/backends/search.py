@@ -34,7 +34,7 @@ class Clustering(NamedTuple):
 
     @property
     def mean_cost(self) -> float:
-        return self.inertia / float(self.weights.sum())
+        return self.inertia and self.inertia / float(self.weights.sum())
 
     @property
     def mean_costs(self) -> np.ndarray:
@@ -45,6 +45,15 @@ class Clustering(NamedTuple):
     def tried_splits(self) -> bool:
         return bool(self.split_gains.size)
 
+    def take(self, chosen: np.ndarray) -> "Clustering":
+        """These clusters' centres and totals."""
+        centers = self.centers[chosen]
+        return Clustering(centers, centers, self.sizes[chosen], self.weights[chosen], self.inertias[chosen])
+
+    def around(self, centers: np.ndarray) -> "Clustering":
+        """The same totals with these centres, and nothing else that is large."""
+        return Clustering(centers, centers, self.sizes, self.weights, self.inertias)
+
     def without_splits(self) -> "Clustering":
         return Clustering(self.centers, self.means, self.sizes, self.weights, self.inertias)
 
@@ -52,6 +61,7 @@ class Clustering(NamedTuple):
 class Merges(NamedTuple):
     means: np.ndarray  # of the clusters that are left
     costs: np.ndarray  # the inertia that each merge added
+    labels: np.ndarray  # for each cluster that was given, the one that it is now a part of
 
 
 @record
@@ -96,8 +106,21 @@ class SearchKernels(Protocol):
     def greedy_seeds(self, coordinates: Points, k: int, generator: np.random.Generator) -> np.ndarray:
         """The rows that greedy k-means++ picks. They repeat only if fewer than k are distinct."""
 
-    def ward_merges(self, means: np.ndarray, weights: np.ndarray, k: int) -> Merges:
-        """Join the pair that adds the least inertia, again and again, until k clusters are left."""
+    def neighbours(self, means: np.ndarray, part: slice) -> np.ndarray:
+        """For each of `means[part]`, a few near ones among all."""
+
+    def ward_merges(
+        self, means: np.ndarray, weights: np.ndarray, k: int, neighbours: np.ndarray | None = None
+    ) -> Merges:
+        """Join the pair that adds the least inertia, again and again, until k clusters are left.
+
+        With `neighbours`, only those are joined. They last for at least half of the clusters.
+        """
+
+    def chooser(
+        self, centers: np.ndarray, sizes: np.ndarray, mean_cost: float
+    ) -> Callable[[Points], np.ndarray] | None:
+        """Labels rows as Hartigan's moves would, with the means at rest. None if rounding would blur them."""
 
     def hartigan(self, centers: np.ndarray, widths: np.ndarray, on_sphere: bool) -> Hartigan:
         """For centres like these, and columns that span `widths`. May raise `Unsuited`."""

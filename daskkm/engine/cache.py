@@ -6,14 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
-from daskkm.engine.batches import CONSECUTIVE, Batch, coalesced
+from daskkm.engine.batches import CONSECUTIVE, Batch, StoredBatch, coalesced
 from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.row_store import RowStore, ScratchError
 from daskkm.engine.sampling import Sampler
@@ -38,6 +38,7 @@ class CachedShard:
     derived: Any = None  # the one thing built on the rows: a back end's state, or a sample's CachedShard
     name: int | None = None  # of the sample that this is
     copy: list[Slice] | None = None  # the rows on scratch disk
+    stored: list[StoredBatch] | None = None  # the same for a sample
     lent: Any = None  # what other tasks may read until the shard's next step; anything with `nbytes`
     rows_read: int = field(default=0, init=False)
 
@@ -110,10 +111,28 @@ class CachedShard:
             self.derived = CachedShard(self.space, self.plan, name=name)
         sample: CachedShard = self.derived
         sample.plan, sample.lent = self.plan._replace(room=self.room - self.held_bytes), None
-        sample.read = lambda _: coalesced(
-            (sampler.thin(batch, self.space) for batch in self.batches()), self.plan.block_rows
-        )
+        sample.read = lambda _: self._drawn(sample, sampler)
         return sample
+
+    def _drawn(self, sample: CachedShard, sampler: Sampler) -> Iterator[Batch]:
+        """A draw can take a pass and a scan, so a sample that is too large for memory goes to disk."""
+        if sample.stored:
+            space = replace(self.space, weight_exponent=None)  # The weights have been rescaled.
+            for batch in (stored.read(0, stored.rows.n_rows) for stored in sample.stored):
+                yield batch._replace(points=space.admit(*batch.as_block()[:2]).points)
+            return
+        store: RowStore | None = RowStore(sample.room)
+        kept = []
+        for batch in coalesced((sampler.thin(b, self.space) for b in self.batches()), self.plan.block_rows):
+            yield batch
+            try:
+                if store:
+                    kept.append(StoredBatch.of(batch, store))
+                    if sample.too_large:
+                        store.spill()
+            except ScratchError:  # It must be drawn again after all.
+                store, kept = None, []
+        sample.stored = kept if sample.too_large else None
 
 
 def _fenced(batch: Batch, space: Space) -> Batch:

@@ -30,6 +30,7 @@ class Needs(NamedTuple):
     driver_bytes: int = 0
     sample_bytes: int = 0  # also on the driver, but free to go to scratch disk
     block_bytes: int = _LARGEST_BLOCK  # the most that a block gains from
+    process_bytes: int = 0  # what the threads of a process share, such as large totals and their centres
     growth_bytes: int = 0  # the most that sparse centres and their sums can come to. Most stay far smaller.
 
     def on_a_worker(self) -> "Needs":
@@ -56,6 +57,7 @@ def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPla
             return plan
     megabytes = bisect_left(range(2**40), True, key=lambda size: _plan(size * 10**6, 1, needs) is not None)
     parts = {"each task's results": needs.task_bytes, "the reader": needs.reader_bytes}
+    parts["the totals and centres of each process"] = needs.process_bytes
     parts["the driver's centres and samples"] = needs.driver_bytes
     shares = ", ".join(f"{what} {format_bytes(size)}" for what, size in parts.items() if size)
     is_the_file = 2 * needs.reader_bytes > megabytes * 10**6
@@ -69,7 +71,7 @@ def plan_memory(limit: int, threads: int, needs: Needs, where: str) -> MemoryPla
 
 
 def _plan(limit: int, threads: int, needs: Needs) -> MemoryPlan | None:
-    usable = int(limit * (1 - _ALLOCATOR_SHARE)) - needs.driver_bytes
+    usable = int(limit * (1 - _ALLOCATOR_SHARE)) - needs.driver_bytes - needs.process_bytes
     fixed = needs.reader_bytes + needs.task_bytes
     growth_room = max(0, min(needs.growth_bytes, int((usable - threads * fixed) * _GROWTH_SHARE)))
     usable -= growth_room

@@ -14,6 +14,8 @@ from daskkm.model.space import Space
 _LISTED_ROW_BYTES = 64  # a staged row's shortlist, weight and position
 _CACHED_BLOCK_BYTES, _WIDE_BLOCK_ROWS, _WIDE_BLOCK_BYTES = 2**21, 2**13, 2**24
 _PACKED_BYTES = 24  # for each coordinate of a centre
+# For each coordinate, with shared totals: a process has anchors and two layouts, the driver more means.
+_PROCESS_CENTER_BYTES, _DRIVER_CENTER_BYTES = 32, 14
 _BIN_BYTES, _OPTIMUM_BYTES = 64, 160  # for one feature: a bin, and the dynamic programme's part for it
 _BORDER_ROW_BYTES = 480  # a row's list of centres, in all the copies that sorting or solving makes
 _KEPT_IN_FLIGHT = 2  # a block, and what is taken from it
@@ -25,6 +27,7 @@ class Samples(NamedTuple):
     plain: int = 0
     staged: int = 0  # These can go to scratch disk.
     border: int = 0  # Under bounded sizes, each task draws these too.
+    seeds: int = 0  # These are only held. A search that needs no others runs in cells.
 
 
 NO_SAMPLES = Samples()
@@ -34,6 +37,12 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
     n_features, state_bytes = len(space.feature_names), space.backend.state_bytes(k)
     # A task's running totals, their copy and a sum, with room for the extra centres that breaths add.
     sums = 3 * totals_bytes(k + k // 4 + 8, n_features, itemsize)
+    task_bytes, driver_bytes, process_bytes = sums, sums, 0
+    if space.backend.shares_totals(k):
+        task_bytes = sums * bool(samples.border)  # Steps under bounded sizes keep totals of their own.
+        process_bytes = totals_bytes(k, n_features, itemsize) + k * n_features * _PROCESS_CENTER_BYTES
+        if not samples.border and (samples.seeds or not samples.staged):
+            driver_bytes = k * n_features * _DRIVER_CENTER_BYTES
     n_bins = most_bins(k, n_rows) if n_features == 1 and samples.plain else 0
     n_plain = min(n_rows, samples.plain, max(DRIVER_SAMPLE_VALUES // n_features, 4 * k))
     n_staged, borders = min(n_rows, samples.staged), min(n_rows, samples.border) * _BORDER_ROW_BYTES
@@ -43,12 +52,14 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
         row_bytes=n_features * itemsize,
         state_bytes=state_bytes,
         row_nanoseconds=_scan_nanoseconds(k, n_features),
-        task_bytes=max(sums, 2 * _BIN_BYTES * n_bins, borders),
+        task_bytes=max(task_bytes, 2 * _BIN_BYTES * n_bins, borders),
         reader_bytes=reader_bytes,
         driver_bytes=n_plain * (n_features * (2 * itemsize + 8) + state_bytes + 48)
-        + n_staged * _LISTED_ROW_BYTES
+        + n_staged * _LISTED_ROW_BYTES * (not samples.seeds)
         + min(n_bins, n_rows) * _OPTIMUM_BYTES
-        + max(sums, borders),
+        + min(n_rows, samples.seeds) * n_features * itemsize
+        + max(driver_bytes, borders),
+        process_bytes=process_bytes,
         sample_bytes=n_staged * (n_features + 2) * 4,
     )
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from daskkm.backends.exact.distance import Points, padded
+from daskkm.backends.exact.distance import Points, as_padded, padded
 from daskkm.backends.exact.means import ClusterSums, total_cost
 from daskkm.backends.exact.sums import COUNT, Grid
 from daskkm.backends.interface import Assignment, Packed
@@ -22,13 +22,14 @@ from daskkm.engine.cache import CACHE, CachedShard
 from daskkm.engine.executors.choice import open_executor
 from daskkm.engine.executors.interface import Executor
 from daskkm.engine.executors.threads import Threads
-from daskkm.engine.graphs import combined
+from daskkm.engine.graphs import Step, combined
 from daskkm.engine.memory import MemoryLimit, MemoryPlan, Needs
 from daskkm.engine.needs import NO_SAMPLES, Samples, fit_needs
 from daskkm.engine.sampling import Sampler
 from daskkm.engine.shards import Shard
 from daskkm.engine.sparse_needs import needs_on_driver, sparse_fit_needs
 from daskkm.engine.statistics import Statistics
+from daskkm.engine.totals import Each, RunningTotals
 from daskkm.io.chunks import ArrayChunk, ChunkGraph
 from daskkm.io.columns.features import listing
 from daskkm.io.source import Source
@@ -112,12 +113,17 @@ class ShardedRows:
     def grid(self) -> Grid:
         return self.statistics.grid(self.space.cosine)
 
+    @cached_property
+    def _totals(self) -> RunningTotals:
+        return RunningTotals(self.executor, self.space.scales)
+
     def within(self, space: Space, statistics: Statistics | None) -> ShardedRows:
         """The same rows, fenced or scaled. Pass the statistics if they still hold."""
         return replace(self, space=space, _statistics=statistics)
 
     def sample(self, sampler: Sampler) -> ShardedRows:
         """A sample that stays in the shards."""
+        vars(self).pop("_totals", None)  # The shards drop their part too, to make room.
         return replace(self, sampled_by=(next(_sample_names), sampler), _statistics=None)
 
     def map(
@@ -130,6 +136,13 @@ class ShardedRows:
         if not (values := [value for value, _ in results if value is not None]):
             raise self._no_rows_left()
         return values
+
+    def map_processes(self, phase: str, step: Callable[[Each], T]) -> list[T]:
+        """For steps whose threads share something. In each process, `step` is given a map over its shards."""
+        settings = self.space, self.sampled_by, self.executor.is_shared
+        results = self.executor.map_processes(phase, partial(_run_in_process, step, settings))
+        self.meter.rows_read += sum(rows_read for _, rows_read in results)
+        return [value for value, _ in results]
 
     def reduce(self, phase: str, step: Callable[[CachedShard], T | None], combine: Callable[[T, T], T]) -> T:
         """For results that do not grow as they are combined, in any order."""
@@ -157,8 +170,11 @@ class ShardedRows:
 
     def assign(self, centers: np.ndarray, packed: Packed, anchors: np.ndarray) -> ClusterSums:
         """Give each row its nearest centre, and add up each cluster."""
-        assignment = Assignment(packed, anchors if self.space.sparse else padded(anchors), self.grid)
-        totals = self.reduce("assign", partial(steps.totals, assignment), operator.add)
+        assignment = Assignment(packed, anchors if self.space.sparse else as_padded(anchors), self.grid)
+        if self.space.backend.shares_totals(len(centers)):
+            totals = self._totals.update(assignment, self.map_processes)
+        else:
+            totals = self.reduce("assign", partial(steps.totals, assignment), operator.add)
         sums = self.space.backend.cluster_sums(totals, centers, assignment)
         return self._remeasured(sums, packed) if self.space.sparse else sums
 
@@ -224,6 +240,19 @@ def _run_cached(
     """The step's result, which is a pure function of the shard's rows, and how many rows were read for it."""
     with CACHE.lend(shard, space, plan, is_shared) as cached:
         return step(cached.sample(*sampled_by) if sampled_by else cached), cached.rows_read
+
+
+def _run_in_process(
+    step: Callable[[Each], Any], settings: tuple[Any, ...], each: Callable[[Step], Sequence[Any]]
+) -> tuple[Any, int]:
+    meter = Meter()
+
+    def each_cached(shard_step: Callable[[CachedShard], Any]) -> list[Any]:
+        results = each(partial(_run_cached, shard_step, *settings))
+        meter.rows_read += sum(rows_read for _, rows_read in results)
+        return [value for value, _ in results]
+
+    return step(each_cached), meter.rows_read
 
 
 def _combine_counted(combine: Callable[[T, T], T], a: tuple[T, int], b: tuple[T, int]) -> tuple[T, int]:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
+from daskkm.backends.exact.sums import by_cluster
 from daskkm.engine.batches import Batch, StoredBatch, coalesced, in_order
 from daskkm.engine.cache import CachedShard
-from daskkm.engine.executors.choice import lent
+from daskkm.engine.executors.choice import current_worker, lent
 from daskkm.engine.row_store import RowStore
 from daskkm.engine.sampling import Sampler
 from daskkm.io.chunks import Block, Chunk
@@ -39,24 +40,36 @@ class Share(NamedTuple):
     first_number: int
 
 
+class _Reordered(NamedTuple):
+    """A batch that is in memory anyway, so only the rows that are read need be copied."""
+
+    batch: Batch
+    order: np.ndarray
+
+    def read(self, start: int, stop: int) -> Batch:
+        return self.batch.take(self.order[start:stop])
+
+
 def shuffle(
     sampler: Sampler, cell_of: CellOf, n_cells: int, with_labels: bool, shard: CachedShard
 ) -> Shuffled | None:
     shard.derived = None  # Make room first.
-    store, counts, first_number = RowStore(_STORE_SHARE * shard.free_room), [], 0
-    stored: list[StoredBatch] = []
+    store, first_number = RowStore(_STORE_SHARE * shard.free_room), 0
+    counts: list[np.ndarray] = []
+    stays = shard.held is not None and sampler.per_row >= 1
     labels = []
     drawn = (sampler.thin(batch, shard.space) for batch in shard.batches())
-    for batch in coalesced(drawn, shard.plan.block_rows):
-        cells = cell_of(batch.points).astype(np.min_scalar_type(n_cells))
-        first_number = first_number if stored else batch.bounds[0]
-        stored.append(StoredBatch.of(batch.take(cells.argsort(kind="stable")), store))
+    sorted_batches: list[StoredBatch | _Reordered] = []
+    for batch in coalesced(drawn, 0 if stays else shard.plan.block_rows):
+        cells, first_number = cell_of(batch.points), first_number if counts else batch.bounds[0]
+        order = by_cluster(cells, n_cells).astype(np.uint32)
+        sorted_batches.append(_Reordered(batch, order) if stays else StoredBatch.of(batch.take(order), store))
         counts.append(np.bincount(cells, minlength=n_cells))
         if with_labels:
             labels.append((batch.numbers, cells))
-    if not stored:
+    if not counts:
         return None
-    shard.lent = chunk = _ByCell(stored, np.array(counts), store.nbytes)
+    shard.lent = chunk = _ByCell(sorted_batches, np.array(counts), store.nbytes)
     starts = np.cumsum([0, *np.sum(counts, axis=0)])
     return Shuffled(lent(chunk), starts, first_number, shard.free_room - store.nbytes, labels)
 
@@ -64,8 +77,9 @@ def shuffle(
 class _ByCell(Chunk):
     """Batches that are each sorted by cell, read as if all were."""
 
-    def __init__(self, batches: list[StoredBatch], counts: np.ndarray, nbytes: int) -> None:
+    def __init__(self, batches: list[StoredBatch | _Reordered], counts: np.ndarray, nbytes: int) -> None:
         self._batches, self.nbytes = batches, nbytes
+        self._travels = current_worker() is not None
         self._starts_in_batch = (counts.cumsum(axis=1) - counts).T.ravel()
         self._starts = np.cumsum([0, *counts.T.ravel()])
 
@@ -75,7 +89,11 @@ class _ByCell(Chunk):
 
     def blocks(self, start: int, stop: int, block_rows: int) -> Iterator[Block]:
         for first in range(start, stop, block_rows):
-            yield Batch.joined(list(self._runs(first, min(first + block_rows, stop)))).as_block()
+            # Each block that travels is a message. Others are joined only if they are tiny.
+            runs = self._runs(first, min(first + block_rows, stop))
+            yield from map(
+                Batch.as_block, coalesced(runs, 2 * block_rows if self._travels else block_rows // 32)
+            )
 
     def _runs(self, start: int, stop: int) -> Iterator[Batch]:
         while start < stop:

@@ -10,10 +10,14 @@ from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.nearest import nearest
 from daskkm.backends.dense.scans.panels import Panels, Quantizer, arrange, count_groups, pack
 from daskkm.backends.dense.search.kernels import DenseSearch
-from daskkm.backends.dense.tracker import Tracker, tracked_totals
-from daskkm.backends.exact.distance import Points, distances_to_all, distances_to_own, padded
+from daskkm.backends.dense.tracker import Tracker, track, tracked_totals
+from daskkm.backends.exact.distance import Points, as_padded, distances_to_all, distances_to_own, padded
+from daskkm.backends.exact.ledger import Ledger
+from daskkm.backends.exact.sums import totals_bytes
 from daskkm.backends.interface import Assignment, Backend, CachedRows
 from daskkm.backends.prices.offers import Offers, Wanted
+
+_LARGEST_OWN_TOTALS = 2**21  # bytes
 
 
 class DenseBackend(Backend):
@@ -51,13 +55,16 @@ class DenseBackend(Backend):
 
     def squared_moves(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         labels = np.arange(len(new), dtype=np.uint32)
-        return _own_squares(Points.of(new), labels, padded(old), padded(self.scales))
+        return _own_squares(Points.of(new), labels, as_padded(old), padded(self.scales))
 
     def totals(self, assignment: Assignment, rows: CachedRows) -> np.ndarray:
-        is_known = self.labels_of_all(assignment.packed, rows) is not None
-        if is_known and np.array_equal(rows.derived.assignment.anchors, assignment.anchors):
-            return np.array(rows.derived.totals)  # as when the search has just checked its start
         return tracked_totals(assignment, rows)
+
+    def shares_totals(self, k: int) -> bool:
+        return totals_bytes(k, len(self.scales), 4) > _LARGEST_OWN_TOTALS
+
+    def track(self, assignment: Assignment, rows: CachedRows, ledger: Ledger) -> bool:
+        return track(assignment, rows, ledger)
 
     def labels_of_all(self, packed: Panels, rows: CachedRows) -> Iterator[np.ndarray] | None:
         return rows.derived.labels_at(packed) if isinstance(rows.derived, Tracker) else None

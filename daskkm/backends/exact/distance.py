@@ -78,6 +78,12 @@ def padded(values: np.ndarray) -> np.ndarray:
     return result
 
 
+def as_padded(values: np.ndarray) -> np.ndarray:
+    """Like `padded`, for reading only. An array far larger than the cache is not copied to align it."""
+    is_ready = values.nbytes > 2**23 and values.dtype == np.float64 and values.flags.carray
+    return values if is_ready and not values.shape[-1] % EXACT_LANES else padded(values)
+
+
 @helper
 def entry_or_one(values: np.ndarray, i: int) -> float:
     return values[uint64(i)] if values.size else 1.0

@@ -116,6 +116,11 @@ def _deposit_row(
         _deposit(totals, j, vector, fma(values, weight, 0.0 - product), sign, grid)  # what rounding lost
 
 
+def by_cluster(labels: np.ndarray, k: int) -> np.ndarray:
+    """An order of the rows. NumPy sorts 16 bits in linear time."""
+    return labels.astype(np.uint16 if k <= 2**16 else np.uint32).argsort(kind="stable")
+
+
 def add_rows(
     totals: np.ndarray,
     points: Points,
@@ -124,13 +129,12 @@ def add_rows(
     anchors: np.ndarray,
     scales: np.ndarray,
     grid: Grid,
+    order: np.ndarray = _AS_THEY_COME,
 ) -> None:
-    """Add every row to its cluster. If `costs` is empty, a row costs its squared distance to the anchor."""
+    """Add every row to its cluster, or those in `order`. Without `costs`, they are measured from anchors."""
     # Wide totals outgrow the cache, unless the rows of one cluster come together.
-    by_cluster = len(scales) >= 64 and len(totals) * grid.rounders.nbytes > 2**19
-    order = (
-        labels[: len(points.rows)].astype(np.uint16).argsort(kind="stable") if by_cluster else _AS_THEY_COME
-    )
+    if not order.size and len(scales) >= 64 and len(totals) * grid.rounders.nbytes > 2**19:
+        order = by_cluster(labels[: len(points.rows)], len(totals))
     _add_rows(totals, points, order, labels, costs, anchors, scales, grid)
 
 
@@ -145,7 +149,7 @@ def _add_rows(
     scales: np.ndarray,
     grid: Grid,
 ) -> None:
-    n_rows = len(points.rows)
+    n_rows = order.size or len(points.rows)
     for position in range(n_rows):
         i, coming = position, position + look_ahead(points)
         if order.size:

@@ -34,7 +34,7 @@ def open_executor(memory_limit: MemoryLimit = None, on_threads: bool = False) ->
 
 def current_client() -> Client | None:
     """The client that Dask would compute on, unless this code is itself running in a task."""
-    if (distributed := sys.modules.get("distributed")) is None or _current_worker():
+    if (distributed := sys.modules.get("distributed")) is None or current_worker():
         return None
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     return client if isinstance(client, distributed.Client) and client not in _inherited else None
@@ -42,14 +42,14 @@ def current_client() -> Client | None:
 
 def lent(chunk: Chunk) -> Chunk:
     """What a task returns in place of a chunk that stays in its process, for later tasks to read."""
-    if (worker := _current_worker()) is None:
+    if (worker := current_worker()) is None:
         return chunk
     from daskkm.engine.executors.worker_store import lend
 
     return lend(chunk, worker)
 
 
-def _current_worker() -> Worker | None:
+def current_worker() -> Worker | None:
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             return distributed.get_worker()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from dask.task_spec import Task
@@ -43,6 +44,7 @@ class Executor(ABC):
     """Give it a source's chunks with `stream` or `persist`, and then `map` steps over them."""
 
     n_rows: int  # set by `persist`
+    n_processes = 1  # that hold its shards
     is_shared = False  # whether other jobs draw on the same memory
     _shards: ShardGraph
     _results_are_large = False  # Then those of a stream are combined in pairs, so that few wait in memory.
@@ -103,12 +105,7 @@ class Executor(ABC):
         """`function` of each item, in a bounded number of tasks."""
         if not items:
             return []
-        name, size = unique_name(phase), -(-len(items) // _MOST_TASKS)
-        groups = [items[first : first + size] for first in range(0, len(items), size)]
-        graph = {
-            (name, i): Task((name, i), partial(_each, function, group)) for i, group in enumerate(groups)
-        }
-        return [result for results in self.compute(Tasks(graph, list(graph))) for result in results]
+        return list(chain.from_iterable(self.compute(tasks_for_each(phase, function, items, {}))))
 
     def close(self) -> None:
         """Let go of all that was cached."""
@@ -123,5 +120,13 @@ def needs_with_chunks(source: ChunkGraph, needs_of: NeedsOf) -> Needs:
     return needs._replace(row_nanoseconds=needs.row_nanoseconds + opening)
 
 
-def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def tasks_for_each(phase: str, function: Any, items: Sequence[Any], graph: dict[Any, Any]) -> Tasks:
+    """`function` may be a reference to a task of the graph."""
+    name, size = unique_name(phase), -(-len(items) // _MOST_TASKS)
+    groups = [items[first : first + size] for first in range(0, len(items), size)]
+    tasks = {(name, i): Task((name, i), partial(_each, group), function) for i, group in enumerate(groups)}
+    return Tasks(graph | tasks, list(tasks))
+
+
+def _each(items: Sequence[Any], function: Callable[[Any], T]) -> list[T]:
     return list(map(function, items))

@@ -144,7 +144,13 @@ class Threads(Executor):
     def _limit(self, needs: Needs) -> tuple[int, str]:
         if self._memory_limit is not None:
             return self._memory_limit, "memory_limit"
-        fixed = needs.task_bytes + needs.reader_bytes + needs.driver_bytes + needs.growth_bytes
+        fixed = (
+            needs.task_bytes
+            + needs.reader_bytes
+            + needs.driver_bytes
+            + needs.process_bytes
+            + needs.growth_bytes
+        )
         if needs.n_rows * (needs.row_bytes + needs.state_bytes) + fixed <= _SMALL_JOB_BYTES:
             return 2**40, ""
         return available_memory() // 2, "half of the available memory"

@@ -16,7 +16,15 @@ from distributed import Client, Future
 
 from daskkm.engine.executors import connection
 from daskkm.engine.executors.evaluation import Evaluation
-from daskkm.engine.executors.interface import MOST_ATTEMPTS, ChunkLost, Executor, Job, NeedsOf
+from daskkm.engine.executors.interface import (
+    MOST_ATTEMPTS,
+    ChunkLost,
+    Executor,
+    Job,
+    NeedsOf,
+    T,
+    tasks_for_each,
+)
 from daskkm.engine.executors.preflight import check_workers
 from daskkm.engine.executors.worker_threads import run_jobs, run_on_shards
 from daskkm.engine.graphs import FAN_IN, Combine, ProcessStep, ShardGraph, Slot, Step, Tasks, combined
@@ -101,6 +109,13 @@ class Workers(Executor):
                     found = dict(zip(chain(*shares.values()), chain(*results), strict=True))
                     return [found[number] for number in range(len(jobs))]
         raise OSError(connection.LOST_DATA)
+
+    def map_each(self, phase: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """A large function goes to each worker once."""
+        if not items:
+            return []
+        results = self._retried(function, lambda shipped, graph: tasks_for_each(phase, shipped, items, graph))
+        return list(chain.from_iterable(results))
 
     def n_parts(self, n_bytes: int) -> int:
         self._follow_the_workers()
@@ -201,6 +216,7 @@ class Workers(Executor):
         self._futures = {identity: futures[identity] for identity in placed}
         shards = [TaskRef(future.key) for future in self._futures.values()]
         self._shards = ShardGraph({}, shards, [slot for slot, _ in placed.values()])
+        self.n_processes = len(self._plans())
 
 
 def _identity(slot: Slot, slices: list[Slice]) -> tuple[Any, ...]:

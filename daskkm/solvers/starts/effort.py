@@ -2,16 +2,23 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from math import isqrt
 from typing import NamedTuple
 
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, NEARLY_ALL
 
+MANY_CENTERS = 2000  # from which the driver does nothing that is quadratic in k
+
 _FEATURES_FOR_SWEEPS = 16  # With fewer, bounds make Lloyd's steps far cheaper than Hartigan's sweeps.
-_LARGEST_SAMPLE_VALUES = 2**29
+_LARGEST_SAMPLE_VALUES = 2**29  # for the fewest cells, and more in proportion
 _SMALLEST_PILOT = 2048
 _FIRST_ROWS = 8  # per centre, at least
 _LAST_ROWS = 32  # per centre, at least: fewer would save little beside a pass
 _MOST_BREATHS = 30
+_FEWEST_CELLS, _CENTERS_PER_CELL = 16, 256
+_ROWS_IN_ALL_CELLS = 128  # per centre: a smaller sample has fewer cells
+_WORK_FOR_CELLS = 2**38  # in rows × centres × features
+_CENTERS_IN_NARROW_CELLS, _ROWS_FOR_CELLS = 1000, 200_000
 
 
 class Stage(Enum):
@@ -44,6 +51,28 @@ class Effort:
         return self.n_features >= _FEATURES_FOR_SWEEPS and self.k > 1
 
     @property
+    def in_cells(self) -> bool:
+        """Cells cost copies of the sample, so they serve where scanning all centres outweighs those."""
+        if not self.may_sweep:
+            return (
+                self.is_thorough
+                and self.n_features > 1
+                and self.k >= _CENTERS_IN_NARROW_CELLS
+                and self.last_rows >= _ROWS_FOR_CELLS
+            )
+        work = self.last_rows * self.k * self.n_features
+        return self.k >= MANY_CENTERS and work >= _WORK_FOR_CELLS * (1 if self.is_thorough else 32)
+
+    def cells_for(self, sample_rows: int) -> int:
+        """Sweeps find more in larger cells, and on a small sample those take little time."""
+        n_cells = max(_FEWEST_CELLS, self.k // _CENTERS_PER_CELL)
+        return (
+            max(2, min(round(n_cells * sample_rows / self.k / _ROWS_IN_ALL_CELLS), n_cells))
+            if self.may_sweep
+            else n_cells
+        )
+
+    @property
     def spares_last_move(self) -> bool:
         """Whether a last move within `tol` is worth less than the pass that would have to follow it."""
         return self.tol >= 0.002
@@ -61,7 +90,8 @@ class Effort:
             min(self.n_rows / 32, 10 * self._rows_for_tol) * (1 if self.tol <= 0.01 else 0.6),
         )
         wanted = max(wanted, min(self.n_rows / 12, 4 * _SMALLEST_PILOT))
-        wanted = max(min(wanted, _LARGEST_SAMPLE_VALUES / self.n_features), 4 * self.k)
+        most_values = _LARGEST_SAMPLE_VALUES * max(1, self.k / _FEWEST_CELLS / _CENTERS_PER_CELL)
+        wanted = max(min(wanted, most_values / self.n_features), 4 * self.k)
         return self.n_rows if self.n_rows <= NEARLY_ALL * wanted else int(wanted)
 
     @property
@@ -83,6 +113,8 @@ class Effort:
     @property
     def driver_sample(self) -> int:
         """The rows that the first pass brings to the driver."""
+        if self.in_cells:
+            return self.k + 8 * isqrt(self.k)  # A draw of about this many all but surely gives k.
         return max(2 * self.k, 64, min(self.pilot_rows, DRIVER_SAMPLE_VALUES // 2 // self.n_features))
 
     @property

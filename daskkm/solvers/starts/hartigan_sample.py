@@ -76,6 +76,11 @@ class HartiganSample:
         return self.hartigan.settle(blocks, centers, self.effort.sweep_tol(self.n_rows), split_seed)
 
 
+def hartigan_for(rows: ShardedRows, centers: np.ndarray) -> Hartigan:
+    space, statistics = rows.space, rows.statistics
+    return space.backend.search.hartigan(centers, statistics.greatest - statistics.least, space.cosine)
+
+
 def near_mean(seeds: np.ndarray, space: Space) -> np.ndarray:
     """Of centres on rows, the most central would win nearly all. These share the rows by direction."""
     middle = seeds.mean(axis=0)

@@ -5,7 +5,8 @@ import numpy as np
 from daskkm.backends.search import Clustering
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import DRIVER_SAMPLE_VALUES, EVERY_ROW, NEARLY_ALL, Sampler
-from daskkm.model.space import Space
+from daskkm.solvers.starts.cell_layout import neighbours_of
+from daskkm.solvers.starts.effort import MANY_CENTERS
 
 _FEWEST_SEEN = 4  # rows, for a cluster's weight and cost to mean anything
 _AMPLY_SEEN = 32
@@ -55,7 +56,7 @@ def _row_values(rows: ShardedRows) -> int:
     )
 
 
-def unforeseen(sampled: Clustering, actual: Clustering, space: Space) -> float:
+def unforeseen(sampled: Clustering, actual: Clustering, rows: ShardedRows) -> float:
     """The share of the actual inertia that may be there only because the sample misled the search.
 
     Where a cluster's rows cost more than the sample foretold, one more centre might save the excess, for the
@@ -71,8 +72,12 @@ def unforeseen(sampled: Clustering, actual: Clustering, space: Space) -> float:
     excesses = np.sort(np.maximum(actual.inertias - forecasts, 0))[::-1]
     if excesses.sum() > _NEGLIGIBLE * actual.inertia:
         is_filled = actual.weights > 0
-        merges = space.backend.search.ward_merges(actual.means[is_filled], actual.weights[is_filled], 1)
-        prices = np.r_[np.zeros(np.count_nonzero(~is_filled)), merges.costs, np.inf]
+        means, weights = actual.means[is_filled], actual.weights[is_filled]
+        neighbours = neighbours_of(means, rows) if len(means) >= MANY_CENTERS else None
+        costs = rows.space.backend.search.ward_merges(means, weights, 1, neighbours).costs
+        prices = np.r_[
+            np.zeros(np.count_nonzero(~is_filled)), costs, np.full(len(means) - len(costs), np.inf)
+        ]
         excesses = np.maximum(excesses - np.minimum(prices, _HIGHEST_PRICE * actual.inertia), 0)
     is_overrated = (
         sampled.weights / sampled.weights.sum() > _OVERRATED * actual.weights / actual.weights.sum()

@@ -5,7 +5,7 @@ distance from the pilot's centres, adds the tail. All rows then check the result
 the sample foretold, the search draws again.
 
 On every sample, centres settle and breathe. They settle by Hartigan's moves where the back end offers them,
-and else by Lloyd's steps.
+and else by Lloyd's steps. Many centres do so in cells.
 """
 
 from contextlib import suppress
@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskkm.backends.search import Clustering, Hartigan, Unsuited
+from daskkm.backends.search import Clustering, Unsuited
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import Sampler, uniform_sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.preparation import Prepared
 from daskkm.solvers.starts.breathing import improve
+from daskkm.solvers.starts.cell_search import CellSearch
 from daskkm.solvers.starts.effort import Effort, Stage
-from daskkm.solvers.starts.hartigan_sample import HartiganSample, near_mean
+from daskkm.solvers.starts.hartigan_sample import HartiganSample, hartigan_for, near_mean
 from daskkm.solvers.starts.lloyd_sample import LloydSample, measured
 from daskkm.solvers.starts.plain import greedy_rows, random_rows
 from daskkm.solvers.starts.sampling import gathered, importance_sampler, unforeseen
@@ -57,7 +58,7 @@ class Search(NamedTuple):
             actual = self.checkpoint.once(
                 f"check {number}", Clustering, partial(measured, rows, found.centers)
             )
-            if unforeseen(found, actual, rows.space) <= effort.tolerable_error:
+            if unforeseen(found, actual, rows) <= effort.tolerable_error:
                 break
             found = self._redraw(number, found, actual)
         return found.centers
@@ -68,9 +69,13 @@ class Search(NamedTuple):
     def refine(self, rows: ShardedRows, sampler: Sampler, size: int, before: Clustering) -> Clustering:
         """Go on from `before`, on about `size` rows that the sampler draws."""
         effort, start = self.effort, before.centers
+        if effort.in_cells:
+            return CellSearch.on(rows, sampler, effort, self.seed + 1, self.checkpoint).refine(before)
         if before.tried_splits:
             with suppress(Unsuited), self.checkpoint.stage("hartigan"):
-                swept = HartiganSample.draw(rows, sampler, size, self._hartigan(start), effort, self.seed + 1)
+                swept = HartiganSample.draw(
+                    rows, sampler, size, hartigan_for(self.prepared.rows, start), effort, self.seed + 1
+                )
                 return improve(swept, start, before, effort, Stage.REFINING, self.checkpoint)
         sample = LloydSample(self._gathered(rows, sampler), effort, self.seed + 1, self.checkpoint)
         return improve(sample, start, before, effort, Stage.REFINING, self.checkpoint)
@@ -79,7 +84,7 @@ class Search(NamedTuple):
         """One pass draws a large sample, to polish on. A part of that serves for breathing."""
         effort, rows, found, size = self.effort, self.prepared.rows, pilot, self.effort.last_rows
         favouring = partial(importance_sampler, clusters=pilot, mean_cost=pilot.mean_cost)
-        polishes = effort.polishing_rows > size or not pilot.tried_splits
+        polishes = not effort.in_cells and (effort.polishing_rows > size or not pilot.tried_splits)
         if polishes:
             large = max(effort.polishing_rows, size)
             rows = self._gathered(rows, favouring(rows, size=large, seed=self.seed + 2))
@@ -108,10 +113,16 @@ class Search(NamedTuple):
         if len(prepared.sample.rows) >= 0.8 * size:  # That saves a pass.
             rows = ShardedRows.on_driver(prepared.sample, space, effort.k)
         sampler = uniform_sampler(rows.statistics, size, self.seed)
+        if effort.in_cells:
+            seeds = random_rows(prepared.sample, effort.k, space, generator)
+            start = space.as_centers(near_mean(seeds, space)) if effort.may_sweep else seeds
+            return CellSearch.on(rows, sampler, effort, self.seed, self.checkpoint).grow(start)
         if effort.may_sweep:
             seeds = random_rows(prepared.sample, effort.k, space, generator)
             with suppress(Unsuited):
-                swept = HartiganSample.draw(rows, sampler, size, self._hartigan(seeds), effort, self.seed)
+                swept = HartiganSample.draw(
+                    rows, sampler, size, hartigan_for(prepared.rows, seeds), effort, self.seed
+                )
                 return self._grow(swept, near_mean(seeds, space))
         sample = LloydSample(self._gathered(rows, sampler), effort, self.seed, self.checkpoint)
         few = prepared.subsample(max(32 * effort.n_seeds, 512))
@@ -132,10 +143,6 @@ class Search(NamedTuple):
 
     def _gathered(self, rows: ShardedRows, sampler: Sampler) -> ShardedRows:
         return gathered(rows, sampler, self.effort.k, 4 * self.effort.driver_sample)
-
-    def _hartigan(self, centers: np.ndarray) -> Hartigan:
-        space, statistics = self.prepared.rows.space, self.prepared.rows.statistics
-        return space.backend.search.hartigan(centers, statistics.greatest - statistics.least, space.cosine)
 
 
 def _leaves_far_groups(found: Clustering) -> bool:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskkm.backends.exact.distance import aligned_zeros, padded
+from daskkm.backends.exact.distance import aligned_zeros, as_padded, padded
+from daskkm.backends.main_axis import along_main_axis, unit_offsets
 from daskkm.simd.access import reinterpreted
 from daskkm.simd.jit import kernel
 from daskkm.simd.products import HAS_PAIRS, HAS_QUADS, QUAD_OFFSET
@@ -131,29 +132,18 @@ def arrange(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
     def bisect(members: np.ndarray) -> list[np.ndarray]:
         if len(members) <= size:
             return [members]
-        members = members[_along_main_axis(lifted[members]).argsort()]
+        members = members[along_main_axis(lifted[members]).argsort()]
         half = -(-len(members) // size) // 2 * size
         return bisect(members[:half]) + bisect(members[half:])
 
     if len(centers) <= size:
         return np.arange(len(centers))
-    offsets = (centers - np.median(centers[:: 1 + len(centers) // 64], axis=0)) * scales
-    offsets = (offsets / (np.abs(offsets).max() or 1.0)).astype(np.float32)
+    offsets = unit_offsets(centers, scales)
     # With many features, a centre near the middle is near to most rows. So |c|² counts as one more
     # coordinate, on the scale that it has beside 2x·c in a squared distance.
-    depths = np.einsum("ij,ij->i", offsets, offsets) / (2 * _along_main_axis(offsets).std() + 1e-9)
+    depths = np.einsum("ij,ij->i", offsets, offsets) / (2 * along_main_axis(offsets).std() + 1e-9)
     lifted = np.column_stack([offsets, depths])
     return np.concatenate(bisect(np.arange(len(centers))))
-
-
-def _along_main_axis(points: np.ndarray) -> np.ndarray:
-    """Each point's position, by power iteration. Unlike matmul, einsum wakes no BLAS threads."""
-    offsets = points - points.mean(axis=0)
-    axis = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-    for _ in range(3):
-        positions = np.einsum("ij,j->i", offsets, axis / (np.sqrt(np.einsum("j,j->", axis, axis)) or 1.0))
-        axis = np.einsum("i,ij->j", positions, offsets) / (np.abs(positions).sum() or 1.0)
-    return np.asarray(positions)
 
 
 def pack(
@@ -179,7 +169,7 @@ def pack(
     tag_mask = 2 ** (size - 1).bit_length() - 1
     panels = Panels(
         n_features=n_features,
-        centers=padded(centers),
+        centers=as_padded(centers),
         scales=padded(scales),
         affine=affine,
         narrow_affine=narrow_affine,

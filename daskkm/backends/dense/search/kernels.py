@@ -1,6 +1,8 @@
 """The search's kernels for dense rows, as solvers see them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from daskkm.backends.dense.scans.coarse import with_coarse
 from daskkm.backends.dense.scans.panels import Coarse, Panels, Quantizer, pack
 from daskkm.backends.dense.scans.staging import staged_rows, staged_width
 from daskkm.backends.dense.search.hartigan import RunningMeans, add_members, sweep
-from daskkm.backends.dense.search.merging import ward_merges
+from daskkm.backends.dense.search.merging import neighbours_among, ward_merges
 from daskkm.backends.dense.search.seeding import greedy_seeds
 from daskkm.backends.dense.search.shortlists import LENGTH, shortlists
 from daskkm.backends.dense.search.splitting import try_splits
@@ -30,8 +32,24 @@ class DenseSearch(NamedTuple):
     def greedy_seeds(self, coordinates: Points, k: int, generator: np.random.Generator) -> np.ndarray:
         return greedy_seeds(coordinates, k, generator)
 
-    def ward_merges(self, means: np.ndarray, weights: np.ndarray, k: int) -> Merges:
-        return ward_merges(means, weights, self.scales, k)
+    def neighbours(self, means: np.ndarray, part: slice) -> np.ndarray:
+        return neighbours_among(means, self.scales, part)
+
+    def ward_merges(
+        self, means: np.ndarray, weights: np.ndarray, k: int, neighbours: np.ndarray | None = None
+    ) -> Merges:
+        return ward_merges(means, weights, self.scales, k, neighbours)
+
+    def chooser(
+        self, centers: np.ndarray, sizes: np.ndarray, mean_cost: float
+    ) -> Callable[[Points], np.ndarray] | None:
+        few = centers[:: 1 + len(centers) // 256]
+        offsets = (few - np.median(few, axis=0)) * self.scales
+        spread = np.quantile(np.einsum("ij,ij->i", offsets, offsets), 0.9)
+        if not self.euclidean or 0 < mean_cost < _FINEST_IN_INT8 * spread:
+            return None
+        handicaps = 1 / np.maximum(sizes, 2) * bool(mean_cost)
+        return _Chooser(centers, self.scales, handicaps.astype(np.float32))
 
     def hartigan(self, centers: np.ndarray, widths: np.ndarray, on_sphere: bool) -> Hartigan:
         quantizer = Quantizer.around(centers, self.scales)
@@ -41,6 +59,22 @@ class DenseSearch(NamedTuple):
         ):
             raise Unsuited
         return DenseHartigan(quantizer, self.scales, on_sphere)
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    centers: np.ndarray
+    scales: np.ndarray
+    handicaps: np.ndarray
+
+    @cached_property
+    def _panels(self) -> Panels:
+        """Laid out where they are used, so that less travels."""
+        return with_coarse(pack(self.centers, self.scales))
+
+    def __call__(self, points: Points) -> np.ndarray:
+        staged = staged_rows(points, self._panels)
+        return shortlists(staged, np.arange(len(staged)), self._panels, self.handicaps)[:, 0]
 
 
 class DenseHartigan:

@@ -21,6 +21,7 @@ _CLASSES = 4
 LENGTH = 2 * _CLASSES
 _BATCH_ROWS = 256
 _SECTION = 4096  # centres at a time, since a centre's place takes up low bits of its score
+_NO_HANDICAPS = np.empty(0, np.float32)
 _SLAB_BYTES = 24 * 1024  # centres that stay in the first-level cache while a batch passes
 
 
@@ -35,8 +36,13 @@ class _Room(NamedTuple):
     found: np.ndarray  # one row's best in one section
 
 
-def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.ndarray:
-    """LENGTH labels for each chosen row: the nearest first, perhaps with repeats. Needs panels in order."""
+def shortlists(
+    staged: np.ndarray, chosen: np.ndarray, panels: Panels, handicaps: np.ndarray = _NO_HANDICAPS
+) -> np.ndarray:
+    """LENGTH labels for each chosen row: the nearest first, perhaps with repeats. Needs panels in order.
+
+    With `handicaps`, 1 / size for each centre, the first is the one that Hartigan's rule prefers.
+    """
     if panels.coarse.values.size:  # A list needs no bounds, so an allowance for rounding would only bias it.
         panels = panels.coarsened()._replace(norms=panels.norms)
     room = _Room(
@@ -49,7 +55,7 @@ def shortlists(staged: np.ndarray, chosen: np.ndarray, panels: Panels) -> np.nda
     lists = np.empty((len(chosen), LENGTH), np.uint32)
     slab = max(1, _SLAB_BYTES // panels.values[0].nbytes) * LANES
     mask = 2 ** (min(len(panels.labels), _SECTION) - 1).bit_length() - 1
-    _shortlist(Points.of(staged).rows, chosen, panels, slab, mask, room, lists)
+    _shortlist(Points.of(staged).rows, chosen, panels, handicaps, slab, mask, room, lists)
     return lists
 
 
@@ -58,6 +64,7 @@ def _shortlist(
     staged: np.ndarray,
     chosen: np.ndarray,
     panels: Panels,
+    handicaps: np.ndarray,
     slab: int,
     mask: int,
     room: _Room,
@@ -81,7 +88,20 @@ def _shortlist(
             scores, labels, leader = room.scores[slot], lists[taken + slot], 0
             for rival in range(1, LENGTH):
                 leader = rival if scores[rival] < scores[leader] else leader
+            if handicaps.size:
+                leader = _preferred(scores, labels, leader, handicaps)
             labels[0], labels[leader] = labels[leader], labels[0]
+
+
+@helper
+def _preferred(scores: np.ndarray, labels: np.ndarray, nearest: int, handicaps: np.ndarray) -> int:
+    """The row is taken to have pulled the nearest mean towards itself, as it would any other."""
+    best, least = nearest, scores[nearest] / (1 - handicaps[labels[nearest]])
+    for rival in range(LENGTH):
+        rise = scores[rival] / (1 + handicaps[labels[rival]])
+        if rise < least and labels[rival] != labels[nearest]:
+            best, least = rival, rise
+    return best
 
 
 @helper

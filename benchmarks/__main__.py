@@ -62,7 +62,7 @@ SUITES = {
         scale.faults,
         scale.workers,
         scaling.scaling,
-        scaling.sixteen_workers,
+        scaling.many_centers,
     )
 }
 
@@ -78,8 +78,10 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, help="runs of each tool")
     parser.add_argument(
-        "--jobs", help="of census, one-feature and the sparse suites: a regular expression that picks them"
+        "--jobs",
+        help="of census, one-feature, scaling and the sparse suites: a regular expression that picks them",
     )
+    parser.add_argument("--workers", type=int, nargs="+", help="of scaling: the numbers of workers")
     parser.add_argument("--file", type=Path, help="compare default fits on this Parquet file instead")
     parser.add_argument("--columns", type=lambda text: text.split(","), help="of --file")
     parser.add_argument("-k", type=int, default=8, help="for --file")
@@ -96,6 +98,7 @@ def main() -> None:
     for name in arguments.suites or ["exact", "tabular", "small"]:
         print(f"\n# {name}: {SUITES[name].__doc__}", flush=True)
         options = {"data": arguments.data, "n_seeds": arguments.seeds, "jobs": arguments.jobs}
+        options["workers"] = arguments.workers
         wanted = inspect.signature(SUITES[name]).parameters
         SUITES[name](**{key: value for key, value in options.items() if key in wanted and value})
 

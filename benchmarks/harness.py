@@ -49,7 +49,7 @@ def local_client(n_workers: int, **options: Any) -> Any:
     from distributed import Client
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
-    return Client(n_workers=n_workers, threads_per_worker=1, **local, **options)
+    return Client(n_workers=n_workers, **{"threads_per_worker": 1} | local | options)
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

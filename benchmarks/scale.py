@@ -149,18 +149,19 @@ def passes(n_seeds: int = 5) -> None:
 
 
 _FAULTY = Case("overlapping", 2_000_000, 16, 16)
+_SEARCHED = Case("overlapping", 600_000, 4, 1000)  # Nearly all of its fit is the search, in cells.
 _SLOW = {"init": "random", "n_clusters": 24}
 
 
-def _kill_workers(n_moments: int) -> int:
-    expected, same = _fit_warm(_FAULTY, _SLOW).bits, 0
+def _kill_workers(case: Case, options: dict[str, Any], n_moments: int) -> int:
+    expected, same = _fit_warm(case, options).bits, 0
     for share in np.linspace(0.02, 0.6, n_moments):
         with local_client(2) as client:
-            duration = _fit_warm(_FAULTY, _SLOW).seconds
+            duration = _fit_warm(case, options).seconds
             _, victim = client.run(os.getpid).popitem()
             killer = threading.Timer(share * duration, os.kill, (victim, signal.SIGKILL))
             killer.start()
-            same += _fit(_FAULTY, _SLOW).bits == expected and not killer.is_alive()
+            same += _fit(case, options).bits == expected and not killer.is_alive()
             killer.join()
     return same
 
@@ -190,7 +191,10 @@ def _kill_driver(n_moments: int) -> tuple[int, int]:
 
 def faults(n_moments: int = 20) -> None:
     """A worker, then the driver, killed at 20 moments each."""
-    verdict("same bits after a worker is killed", in_process(_kill_workers, n_moments), at_least=n_moments)
+    same = in_process(_kill_workers, _FAULTY, _SLOW, n_moments)
+    verdict("same bits after a worker is killed", same, at_least=n_moments)
+    same = in_process(_kill_workers, _SEARCHED, {}, n_moments // 4)
+    verdict("same bits after a worker is killed during the search", same, at_least=n_moments // 4)
     same, resumed = _kill_driver(n_moments)
     verdict(
         f"same bits after the driver is killed ({resumed} had a checkpoint by then)", same, at_least=n_moments

@@ -1,26 +1,43 @@
 """How a fit would scale, from CPU seconds, since this machine has fewer cores than the workers need."""
 
 import os
+import re
+import resource
 import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import dask
 import psutil
 
 from benchmarks.data import Case
 from benchmarks.harness import in_process, local_client, timed, verdict
+from benchmarks.resources import peak_growth
 
 JOBS = [
     Case("embedding", 2_000_000, 256, 4096),
     Case("embedding", 1_000_000, 768, 4096),
     Case("overlapping", 50_000_000, 8, 2000),
 ]
+SELECTION = Case("overlapping", 10_000_000, 16, 256)  # every fourth k up to this
+MANY_CENTERS = Case("embedding", 70_000, 768, 1000), 50_000
 WORKERS = [1, 2, 4, 8, 16]
 WORKER_LIMIT = 1_500_000_000
 
-_IDLE_SECONDS = 3
+_IDLE_SECONDS = 5
+# On two cores a run lasts eight times as long as it would on sixteen, and Dask's timers fire all the while.
+# They slow down under load, so their use when idle would be too much to take off. Hence they are made rare.
+_RARE_TIMERS = {
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.client.scheduler-info-interval": "20s",
+}
 
 Fit = Callable[[Case], bytes]  # returns what must repeat exactly
 
@@ -34,6 +51,7 @@ class Cost(NamedTuple):
     wire_bytes: int
     survived: bool
     bits: bytes
+    seconds: float  # on the clock
 
 
 def _fit(case: Case) -> bytes:
@@ -42,17 +60,28 @@ def _fit(case: Case) -> bytes:
     return KMeans(case.k, random_state=0).fit(case.path).cluster_centers_.tobytes()
 
 
+def _select_k(case: Case) -> bytes:
+    from daskkm import select_k
+
+    return select_k(case.path, range(4, case.k + 1, 4), random_state=0).model.cluster_centers_.tobytes()
+
+
 def _warm_up(fit: Fit, case: Case) -> None:
-    """Loads the kernels in every process."""
-    fit(case._replace(n_rows=2**25 // case.n_features // 4, k=400, group_rows=2**12))
+    """Loads the kernels in every process, those of cells too."""
+    from daskkm.solvers.starts.effort import Effort
+
+    small = case._replace(n_rows=2**22 // max(case.n_features, 64), k=min(case.k // 4, 400), group_rows=2**10)
+    with mock.patch.object(Effort, "in_cells", property(lambda effort: effort.k >= 400)):
+        fit(small)
 
 
-def _on_one_thread(fit: Fit, case: Case) -> tuple[float, bytes]:
-    with dask.config.set(num_workers=1):
+def _on_threads(fit: Fit, case: Case, n_threads: int) -> tuple[float, float, bytes]:
+    """CPU seconds, and seconds on the clock."""
+    with dask.config.set(num_workers=n_threads):
         _warm_up(fit, case)
         start = time.process_time()
-        bits = fit(case)
-    return time.process_time() - start, bits
+        seconds, bits = timed(lambda: fit(case))
+    return time.process_time() - start, seconds, bits
 
 
 def _used_by(processes: list[psutil.Process], call: Callable[[], Any]) -> tuple[list[float], float, Any]:
@@ -65,7 +94,7 @@ def _on_workers(fit: Fit, case: Case, n_workers: int) -> Cost:
     from daskkm.engine.executors.workers import Workers
 
     warnings.filterwarnings("error", "Sending large graph")
-    with local_client(n_workers, memory_limit=WORKER_LIMIT) as client:
+    with dask.config.set(_RARE_TIMERS), local_client(n_workers, memory_limit=WORKER_LIMIT) as client:
         pids = client.run(os.getpid)
         processes = [psutil.Process(), *map(psutil.Process, pids.values())]
         _warm_up(fit, case)
@@ -74,12 +103,14 @@ def _on_workers(fit: Fit, case: Case, n_workers: int) -> Cost:
         Workers.compute = lambda *arguments: (rounds.append(1), compute(*arguments))[1]
         sent = _loopback_bytes()
         used, seconds, bits = _used_by(processes, lambda: fit(case))
+        print(
+            f"(used: driver {used[0]:.1f} s, workers {min(used[1:]):.1f} to {max(used[1:]):.1f} s, in {seconds:.0f} s; idle {idle[0] / _IDLE_SECONDS:.1%} and {idle[1] / _IDLE_SECONDS:.1%})"
+        )
         driver, *workers = (
             cpu - rate * seconds / _IDLE_SECONDS for cpu, rate in zip(used, idle, strict=True)
         )
-        return Cost(
-            driver, max(workers), len(rounds), _loopback_bytes() - sent, client.run(os.getpid) == pids, bits
-        )
+        wire_bytes, survived = _loopback_bytes() - sent, client.run(os.getpid) == pids
+        return Cost(driver, max(workers), len(rounds), wire_bytes, survived, bits, seconds)
 
 
 def _loopback_bytes() -> int:
@@ -88,7 +119,8 @@ def _loopback_bytes() -> int:
 
 def measure(case: Case, worker_counts: list[int], fit: Fit = _fit) -> float:
     """Print the projected speed-up for each number of workers, and return the last."""
-    alone, bits = in_process(_on_one_thread, fit, case)
+    case.path  # noqa: B018 (It makes the file.)
+    alone, one_thread, bits = in_process(_on_threads, fit, case, 1)
     print(f"\n## {case}: {alone:.1f} CPU seconds on one thread", flush=True)
     for n_workers in worker_counts:
         cost = in_process(_on_workers, fit, case, n_workers)
@@ -99,15 +131,62 @@ def measure(case: Case, worker_counts: list[int], fit: Fit = _fit) -> float:
             flush=True,
         )
         verdict("no worker restarted, same bits", cost.survived and cost.bits == bits, at_least=1)
+        if n_workers == 2:
+            _, two_threads, _ = in_process(_on_threads, fit, case, 2)
+            verdict(f"two threads ({two_threads:.1f} s) against one", one_thread / two_threads, at_least=1.8)
+            verdict("two workers' time over two threads'", cost.seconds / two_threads, at_most=1.25)
     return speed_up
 
 
-def scaling() -> None:
-    """Projected speed-ups of default fits on 1 to 16 one-thread workers. Takes most of an hour."""
-    for case in JOBS:
-        verdict(f"projected speed-up on {WORKERS[-1]} workers", measure(case, WORKERS), at_least=8)
+def scaling(jobs: str = "", workers: list[int] = WORKERS) -> None:
+    """Projected speed-ups of default fits and select_k on 1 to 16 one-thread workers. Takes an hour or two."""
+    for case, fit, target in [*((job, _fit, 8) for job in JOBS), (SELECTION, _select_k, 6)]:
+        if re.search(jobs, str(case)):
+            speed_up = measure(case, workers, fit)
+            verdict(
+                f"projected speed-up on {workers[-1]} workers", speed_up, at_least=target * workers[-1] / 16
+            )
 
 
-def sixteen_workers() -> None:
-    """The same for one job of 1.9 GB, on sixteen workers alone."""
-    verdict("projected speed-up", measure(Case("embedding", 1_500_000, 320, 4500), [16]), at_least=8)
+def _with_many_centers(**options: Any) -> bytes:
+    from daskkm import KMeans
+
+    case, k = MANY_CENTERS
+    return KMeans(k, random_state=0, **options).fit(case.path).cluster_centers_.tobytes()
+
+
+def _many_on_threads() -> tuple[int, int, bytes]:
+    from daskkm.engine.executors.threads import Threads
+
+    counts, slots = [], Threads.slots
+
+    def counted(*arguments: Any) -> Any:
+        counts.append(len(found := slots(*arguments)))
+        return found
+
+    with dask.config.set(num_workers=8):
+        _warm_up(_fit, MANY_CENTERS[0]._replace(k=1600))
+        with mock.patch.object(Threads, "slots", counted):
+            growth, bits = peak_growth(lambda: _with_many_centers(memory_limit="4GB"))
+    return counts[0], growth, bits
+
+
+def _many_on_workers() -> tuple[bool, int, bytes]:
+    with local_client(2, threads_per_worker=4, memory_limit="6GB") as client:
+        pids, bits = client.run(os.getpid), _with_many_centers()
+        peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+        return client.run(os.getpid) == pids, max(peaks.values()), bits
+
+
+def many_centers() -> None:
+    """k 50,000 on 768 features: eight threads within 4 GB, and 6 GB workers of four threads."""
+    MANY_CENTERS[0].path  # noqa: B018 (It makes the file.)
+    n_threads, growth, bits = in_process(_many_on_threads)
+    verdict("threads that run", n_threads, at_least=8)
+    verdict("growth in GB", growth / 1e9, at_most=4)
+    survived, peak, worker_bits = in_process(_many_on_workers)
+    verdict(
+        f"no worker restarted (peak {peak / 1e9:.2f} GB), same bits",
+        survived and worker_bits == bits,
+        at_least=1,
+    )

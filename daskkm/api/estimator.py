@@ -13,6 +13,7 @@ from daskkm.model.space import Metric
 
 if TYPE_CHECKING:
     from daskkm.api import types
+    from daskkm.api.fitted import FittedEstimator
 
 
 class KMeans(UpdatingMixin):
@@ -131,7 +132,7 @@ class KMeans(UpdatingMixin):
         feature_weights: types.FeatureWeights = None,
         min_size: int | float | None = None,
         max_size: int | float | None = None,
-        init: types.Init = "auto",
+        init: types.Init | FittedEstimator = "auto",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
         tol: float = DEFAULT_TOL,

@@ -15,7 +15,6 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from daskkm.api.dataset import Dataset
-from daskkm.api.fitted import FittedEstimator
 from daskkm.backends.numpy import Metric
 from daskkm.io.files.atomic import PathLike
 from daskkm.io.files.listing import Paths
@@ -32,13 +31,7 @@ Distances: TypeAlias = np.ndarray | da.Array | dd.DataFrame
 
 StartFunction: TypeAlias = Callable[[np.ndarray, int, np.random.RandomState], ArrayLike]
 Init: TypeAlias = (
-    Literal["auto", "k-means++", "random", "diagonal"]
-    | ArrayLike
-    | Sparse
-    | Frame
-    | StartFunction
-    | FittedEstimator
-    | PathLike
+    Literal["auto", "k-means++", "random", "diagonal"] | ArrayLike | Sparse | Frame | StartFunction | PathLike
 )
 Centers: TypeAlias = ArrayLike | Sparse | Frame
 MetricChoice: TypeAlias = Literal["euclidean", "cosine"] | Metric

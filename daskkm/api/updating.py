@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class UpdatingMixin(BaseKMeans):
-    init: types.Init
+    init: types.Init | FittedEstimator
     metric: types.MetricChoice
 
     @classmethod

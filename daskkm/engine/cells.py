@@ -1,6 +1,7 @@
 """Rows regrouped into cells, each of which one thread can work on alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from daskkm.engine.executors.interface import MOST_ATTEMPTS, ChunkLost, Job
+from daskkm.engine.executors.interface import LOST_AGAIN, MOST_ATTEMPTS, ChunkLost, Job
 from daskkm.engine.executors.threads import Threads
 from daskkm.engine.memory import MemoryPlan
 from daskkm.engine.row_store import RowStore
@@ -46,26 +47,32 @@ class Cells:
 
     def map(self, phase: str, functions: Mapping[int, Callable[[ShardedRows], T]]) -> dict[int, T]:
         """Each of these cells' function of its rows, which come in the source's order. None may be empty."""
-        for _ in range(MOST_ATTEMPTS - 1):
-            try:
-                return self._map(phase, functions)
-            except ChunkLost:
-                self._shuffled = self._rows.map("shuffle", self._step)
-        return self._map(phase, functions)
-
-    def _map(self, phase: str, functions: Mapping[int, Callable[[ShardedRows], T]]) -> dict[int, T]:
-        space = replace(self._rows.space, weight_exponent=None)  # The weights have been rescaled.
-        room = min(shard.free_room for shard in self._shuffled)
         runs = self._runs(sorted(functions))
-        jobs = [
-            Job(
-                partial(_on_cells, [functions[cell] for cell in run], self._shares(run), space, room),
-                int(self.sizes[run].sum()),
-            )
-            for run in runs
-        ]
-        found = dict(zip(chain(*runs), chain(*self._rows.executor.spread(phase, jobs)), strict=True))
+        work = [(run, [functions[cell] for cell in run], float(self.sizes[run].sum())) for run in runs]
+        found = dict(zip(chain(*runs), self._spread(phase, work), strict=True))
         return {cell: found[cell] for cell in functions}
+
+    def repeat(
+        self, phase: str, cell: int, functions: Sequence[Callable[[ShardedRows], T]], costs: Sequence[float]
+    ) -> list[T]:
+        """Many functions of one cell's rows, each on a thread of its own."""
+        return self._spread(phase, [([cell], [f], cost) for f, cost in zip(functions, costs, strict=True)])
+
+    def _spread(
+        self, phase: str, work: list[tuple[list[int], list[Callable[[ShardedRows], T]], float]]
+    ) -> list[T]:
+        """Each job is a run of cells, a function for each, and their cost."""
+        space = replace(self._rows.space, weight_exponent=None)  # The weights have been rescaled.
+        for _ in range(MOST_ATTEMPTS):
+            room = min(shard.free_room for shard in self._shuffled)
+            jobs = [
+                Job(partial(_on_cells, functions, self._shares(run), space, room), cost)
+                for run, functions, cost in work
+            ]
+            with suppress(ChunkLost):
+                return list(chain(*self._rows.executor.spread(phase, jobs)))
+            self._shuffled = self._rows.map("shuffle", self._step)
+        raise OSError(LOST_AGAIN)
 
     def _runs(self, cells: list[int]) -> list[list[int]]:
         """Small neighbours share a job, since each job asks every shard for rows."""

@@ -18,7 +18,7 @@ from daskkm.backends.exact.sums import move_rows
 from daskkm.backends.interface import Assignment
 from daskkm.engine.cache import CachedShard
 from daskkm.engine.executors.choice import lent
-from daskkm.engine.executors.interface import MOST_ATTEMPTS, ChunkLost, Executor, Job
+from daskkm.engine.executors.interface import LOST_AGAIN, MOST_ATTEMPTS, ChunkLost, Executor, Job
 from daskkm.engine.memory import MemoryPlan
 from daskkm.io.chunks import ArrayChunk, Chunk, unique_name
 
@@ -62,9 +62,7 @@ class RunningTotals:
                 if self._add(assignment, map_processes, self._name, since):
                     return self._totals
             since = None
-        raise OSError(
-            "Workers were lost again and again before their sums were added. Find out why they stop."
-        )
+        raise OSError(LOST_AGAIN)
 
     def _add(self, assignment: Assignment, map_processes: MapProcesses, name: str, since: str | None) -> bool:
         executor, (_, anchors, grid), totals = self._executor, assignment, self._totals

@@ -115,9 +115,8 @@ class Fitter(NamedTuple):
                 most_border_rows(settings.n_clusters) * settings.is_bounded,
             )
             if settings.searches and effort.in_cells:
-                on_driver = Samples(
-                    profile_size(settings, source.n_features), on_driver.staged, sample_rows(2**40)
-                )
+                profile = profile_size(settings, source.n_features)
+                on_driver = on_driver._replace(plain=profile, seeds=sample_rows(2**40))
             if sparse and settings.searches:
                 on_driver = Samples(SparseEffort.foreseen(source, settings).most_rows)
             with encoded.rows(on_driver, needs) as rows:

@@ -110,10 +110,7 @@ class Prepared:
 
     def subsample(self, size: int) -> Points:
         """A smaller sample, without another pass."""
-        sample = self.sample
-        return (
-            _even_sampler(self._seed + 1, size, len(sample.rows)).thin(Batch(sample), self.rows.space).points
-        )
+        return thinned(self.sample, size, self._seed + 1, self.rows.space)
 
     @property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
@@ -180,6 +177,10 @@ def _baseline(outline: Outline, rows: ShardedRows, columns: np.ndarray) -> Basel
     statistics = rows.statistics  # Its ranges are not those of unit vectors.
     extremes = None if rows.space.cosine else np.array([statistics.least, statistics.greatest])[:, columns]
     return Baseline.of(outline.quantiles[:, columns], outline.n_rows, extremes, statistics.n_weighty)
+
+
+def thinned(sample: Points, size: int, seed: int, space: Space) -> Points:
+    return _even_sampler(seed, size, len(sample.rows)).thin(Batch(sample), space).points
 
 
 def profile_size(settings: Settings, n_features: int) -> int:

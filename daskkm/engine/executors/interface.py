@@ -21,6 +21,7 @@ NeedsOf = Callable[[int], Needs]  # given the number of rows
 LARGEST_SHARD_BYTES = 2**27  # for one pass
 NANOSECONDS_PER_TASK = 400_000  # of work that repay a task, or one more thread
 MOST_ATTEMPTS = 10  # at a step, if workers are lost during it
+LOST_AGAIN = "Workers were lost in every attempt at one step. Find out why they stop."
 
 _MOST_TASKS = 256  # for work on each file
 _TINY_CHUNK_BYTES = 2**22

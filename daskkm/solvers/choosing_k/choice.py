@@ -2,39 +2,33 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from daskkm.backends.exact.distance import Points
-from daskkm.backends.search import Clustering
 from daskkm.backends.sparse.sums import rough_means
 from daskkm.engine.rows import ShardedRows, Tally
-from daskkm.engine.sampling import EVERY_ROW
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
 from daskkm.model.settings import CRITERIA, Settings, check_count
-from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.choosing_k.doubts import doubts, has_structure
+from daskkm.solvers.choosing_k.fits import Fits
 from daskkm.solvers.choosing_k.scores import Score, scores_of
 from daskkm.solvers.choosing_k.sparse import has_sparse_structure, search_each
 from daskkm.solvers.events import Observer
 from daskkm.solvers.fit import Fitter
-from daskkm.solvers.lloyd import lloyd
-from daskkm.solvers.starts.breathing import merged
 from daskkm.solvers.starts.effort import Effort
 from daskkm.solvers.starts.lloyd_sample import measured
 from daskkm.solvers.starts.one_feature import find_optimum, has_optimum
 from daskkm.solvers.starts.plain import plain_sample_size
-from daskkm.solvers.starts.sampling import gathered, importance_sampler
 from daskkm.solvers.starts.search import Search
 
 MOST_KS = 1000
 _SILHOUETTE_ROWS = 4096  # up to twice as many rows are all used
-_LOOSEST_TOL = (
-    1e-4  # for the size of the shared sample, which keeps each score well within 1% of a direct fit's
-)
+_KS_PER_TASK = 8  # They share the distances among the rows that silhouettes need.
 
 Criterion = str | Callable[[Score], float]
 
@@ -67,7 +61,9 @@ def choose_k(
         is_whole = len(sample.rows) == rows.statistics.n_weighty
         few = fitter.prepared.subsample(_SILHOUETTE_ROWS if is_whole else _SILHOUETTE_ROWS // 2)
         score = partial(scores_of, rows.space, sample, few, _total_squares(rows, sample))
-        scores = score(rivals, rows.tally(rivals))
+        measured_rivals = list(zip(rivals, rows.tally(rivals), strict=True))
+        groups = [measured_rivals[first : first + _KS_PER_TASK] for first in range(0, len(ks), _KS_PER_TASK)]
+        scores = list(chain(*rows.executor.map_each("score", score, groups)))
         merits = _merits(scores, criterion)
         best = int(merits.argmax())
 
@@ -75,7 +71,7 @@ def choose_k(
         with fitter.checkpoint.stage(f"best k {ks[best]}"):
             model = fitter.model(fitter.finish(start_for(best)))
         scores[best] = score(
-            [model.centers], [Tally(model.sizes, model.inertias / rows.space.cost_per_square)]
+            [(model.centers, Tally(model.sizes, model.inertias / rows.space.cost_per_square))]
         )[0]
         is_structured = has_sparse_structure if rows.space.sparse else has_structure
         notes = doubts(ks, merits, is_structured(few, [rivals[best], rivals[-1]], rows.space, generator))
@@ -109,49 +105,12 @@ def _fit_each(fitter: Fitter, ks: list[int]) -> tuple[list[np.ndarray], Callable
     if has_optimum(prepared.rows.space):
         optima = list(map(find_optimum(prepared, ks[-1], checkpoint).centers, ks))
         return optima, optima.__getitem__
-    fits = _search_each(fitter, ks)
+    fits = Fits(fitter, ks).by_ascending_k()
 
     def complete(i: int) -> np.ndarray:
         return Search(prepared, fitter.effort(ks[i]), fitter.seed // 4, checkpoint).complete(fits[i])
 
     return [found.centers for found in fits], complete
-
-
-def _search_each(fitter: Fitter, ks: list[int]) -> list[Clustering]:
-    """The largest k's pilot shows the tail to the sample that all are refined on."""
-    prepared, checkpoint, rows = fitter.prepared, fitter.checkpoint, fitter.prepared.rows
-    size = replace(fitter.effort(ks[-1]), asked_tol=min(fitter.settings.tol, _LOOSEST_TOL)).fewest_rows
-
-    def search(k: int) -> Search:
-        effort = replace(fitter.effort(k), n_rows=min(rows.statistics.n_weighty, 2 * size))
-        return Search(
-            prepared, effort, int(np.random.default_rng([fitter.seed, k]).integers(2**61)), checkpoint
-        )
-
-    largest = search(ks[-1]).pilot()
-
-    @cache
-    def shared() -> ShardedRows:
-        sampler = importance_sampler(rows, largest, largest.mean_cost, size, search(ks[-1]).seed + 2)
-        return gathered(rows, sampler, ks[-1], 4 * len(prepared.sample.rows))
-
-    def fit(k: int, larger: Clustering) -> Clustering:
-        fitter.observer.phase(f"Fitting k = {k}")
-        pilot = largest if k == ks[-1] else search(k).pilot()
-        # Merging the clusters of the next larger k gives a second start, which knows the tail.
-        second = pilot._replace(centers=merged(larger.means, larger.weights, k, rows.space))
-        refine = partial(search(k).refine, shared(), EVERY_ROW, shared().statistics.n_rows)
-        own = checkpoint.once("own start", Clustering, partial(refine, pilot))
-        found = min(own, refine(second), key=lambda clustering: clustering.inertia)
-        if search(k).has_seen_all(found):
-            centers = lloyd(shared(), found.centers, 0, fitter.settings.max_iter, Checkpoint()).centers
-            return found._replace(centers=centers)
-        return found
-
-    fits = [largest]
-    for k in reversed(ks):
-        fits.append(checkpoint.once(f"fit of k {k}", Clustering, partial(fit, k, fits[-1])))
-    return fits[:0:-1]
 
 
 def _total_squares(rows: ShardedRows, sample: Points) -> float:

@@ -27,12 +27,11 @@ def scores_of(
     sample: Points,
     few: Points,
     total: float,
-    rivals: Sequence[np.ndarray],
-    tallies: Sequence[Tally],
+    rivals: Sequence[tuple[np.ndarray, Tally]],
 ) -> list[Score]:
     """The tallies and `total`, the sum of squares about the mean, are of all rows. The rest is estimated."""
-    scores = []
-    for centers, tally, silhouette in zip(rivals, tallies, _silhouettes(few, rivals, space), strict=True):
+    scores, silhouettes = [], _silhouettes(few, [centers for centers, _ in rivals], space)
+    for (centers, tally), silhouette in zip(rivals, silhouettes, strict=True):
         k, within = len(centers), float(tally.squares.sum())
         between = max(total - within, 0.0)
         ratio = between * (int(tally.sizes.sum()) - k) / (within * (k - 1)) if within and k > 1 else np.inf

@@ -28,6 +28,13 @@ def neighbours_of(means: np.ndarray, rows: ShardedRows) -> np.ndarray:
     return np.concatenate(rows.executor.map_each("neighbours", find, parts))
 
 
+def merged_among_neighbours(clusters: Clustering, k: int, neighbours: np.ndarray, space: Space) -> Clustering:
+    """Down to k clusters, or at least to half of them. Their totals are only added, so they are rough."""
+    means, _, labels = space.backend.search.ward_merges(clusters.centers, clusters.weights, k, neighbours)
+    centers = space.as_centers(means)
+    return Clustering(centers, centers, *(np.bincount(labels, values) for values in clusters[2:5]))
+
+
 def by_depth(clusters: Clustering, n_cells: int, space: Space) -> np.ndarray:
     """With many features, the centres nearest the middle hold the groups that still lack a centre.
 

@@ -16,7 +16,13 @@ from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import EVERY_ROW, Sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.starts import cell_steps
-from daskkm.solvers.starts.cell_layout import by_depth, by_place, neighbours_of, routing
+from daskkm.solvers.starts.cell_layout import (
+    by_depth,
+    by_place,
+    merged_among_neighbours,
+    neighbours_of,
+    routing,
+)
 from daskkm.solvers.starts.cell_steps import CellStep, Outcome
 from daskkm.solvers.starts.effort import Effort
 
@@ -65,7 +71,10 @@ class CellSearch:
 
     def refine(self, before: Clustering) -> Clustering:
         """Breaths on the whole sample while they pay. After each, the cells take breaths of their own."""
-        worthwhile = self.effort.worthwhile_gain(self.sample.statistics.n_weighty) / 2
+        # With few features, a breath has one step less and a short scan, so a smaller gain repays it.
+        worthwhile = self.effort.worthwhile_gain(self.sample.statistics.n_weighty) / (
+            2 if self.effort.may_sweep else 6
+        )
         with self.checkpoint.stage("refining in cells"):
             now = self.checkpoint.recall(_Progress) or _Progress.of(before)
             while now.n_breaths < _MOST_BREATHS and now.inertias.sum() < now.settled_at * (1 - worthwhile):
@@ -90,9 +99,9 @@ class CellSearch:
         if self.effort.may_sweep:  # Most rows that a new centre will win lie in other cells.
             cells = by_place(wider, n_cells, space, generator, neighbours)
             wider, _ = self._step(cell_steps.loosen, wider, cells, share, generator)
-        means, _, labels = space.backend.search.ward_merges(wider.centers, wider.weights, k, neighbours)
-        sizes, weights, inertias = (np.bincount(labels, values) for values in wider[2:5])
-        return _Progress(space.as_centers(means), sizes, weights, inertias, now.n_breaths + 1, settled_at)
+        return _Progress.of(
+            merged_among_neighbours(wider, k, neighbours, space), now.n_breaths + 1, settled_at
+        )
 
     def _n_cells(self, share: float) -> int:
         return self.effort.cells_for(int(share * self.sample.statistics.n_weighty))

@@ -10,15 +10,15 @@ and else by Lloyd's steps. Many centres do so in cells.
 
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from daskkm.backends.exact.distance import Points
 from daskkm.backends.search import Clustering, Unsuited
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import Sampler, uniform_sampler
 from daskkm.solvers.checkpoint import Checkpoint
-from daskkm.solvers.preparation import Prepared
 from daskkm.solvers.starts.breathing import improve
 from daskkm.solvers.starts.cell_search import CellSearch
 from daskkm.solvers.starts.effort import Effort, Stage
@@ -31,15 +31,27 @@ _MOST_REDRAWS = 4
 _SMALL_GROUP, _COSTLY_GROUP = 0.05, 0.01  # shares of its cluster's weight, and of all inertia
 
 
+class Searched(Protocol):
+    """The rows, with a uniform sample of them in this process."""
+
+    @property
+    def rows(self) -> ShardedRows: ...
+
+    @property
+    def sample(self) -> Points: ...
+
+    def subsample(self, size: int) -> Points: ...
+
+
 def search(
-    prepared: Prepared, effort: Effort, generator: np.random.Generator, checkpoint: Checkpoint
+    prepared: Searched, effort: Effort, generator: np.random.Generator, checkpoint: Checkpoint
 ) -> np.ndarray:
     steps = Search(prepared, effort, int(generator.integers(2**61)), checkpoint)
     return steps.complete(steps.pilot())
 
 
 class Search(NamedTuple):
-    prepared: Prepared
+    prepared: Searched
     effort: Effort
     seed: int
     checkpoint: Checkpoint

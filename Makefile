@@ -2,10 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-# These start real servers and clusters of their own, which takes a while.
-SERVERS := tests/io/test_object_store.py tests/io/test_servers.py tests/deploy/test_launch.py
+# These start servers and clusters of their own, kill processes, measure memory or compile for other CPUs.
+SLOW := tests/io/test_object_store.py tests/io/test_servers.py tests/deploy/test_launch.py \
+	tests/engine/test_workers.py tests/engine/test_memory.py tests/solvers/test_checkpoint.py \
+	tests/backends/test_other_cpus.py tests/test_examples.py
 
-.PHONY: demo test lint test-servers test-clusters test-arm64 bench
+.PHONY: demo test lint test-slow test-clusters test-arm64 bench
 
 demo: .venv/.plot
 	$(BIN)/daskkm demo
@@ -13,10 +15,10 @@ demo: .venv/.plot
 # The tests start many processes. Where Python is told to keep no bytecode, each would parse the package again.
 test: .venv/.test
 	$(BIN)/python -m compileall -q daskkm
-	$(PYTEST) $(addprefix --ignore ,$(SERVERS))
+	$(PYTEST) $(addprefix --ignore ,$(SLOW))
 
-test-servers: .venv/.test
-	$(PYTEST) $(SERVERS)
+test-slow: .venv/.test
+	$(PYTEST) $(SLOW)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -52,6 +52,7 @@ class Cost(NamedTuple):
     survived: bool
     bits: bytes
     seconds: float  # on the clock
+    gross: float  # the driver's and the busiest worker's, with nothing taken off
 
 
 def _fit(case: Case) -> bytes:
@@ -103,14 +104,13 @@ def _on_workers(fit: Fit, case: Case, n_workers: int) -> Cost:
         Workers.compute = lambda *arguments: (rounds.append(1), compute(*arguments))[1]
         sent = _loopback_bytes()
         used, seconds, bits = _used_by(processes, lambda: fit(case))
-        print(
-            f"(used: driver {used[0]:.1f} s, workers {min(used[1:]):.1f} to {max(used[1:]):.1f} s, in {seconds:.0f} s; idle {idle[0] / _IDLE_SECONDS:.1%} and {idle[1] / _IDLE_SECONDS:.1%})"
-        )
         driver, *workers = (
             cpu - rate * seconds / _IDLE_SECONDS for cpu, rate in zip(used, idle, strict=True)
         )
         wire_bytes, survived = _loopback_bytes() - sent, client.run(os.getpid) == pids
-        return Cost(driver, max(workers), len(rounds), wire_bytes, survived, bits, seconds)
+        return Cost(
+            driver, max(workers), len(rounds), wire_bytes, survived, bits, seconds, used[0] + max(used[1:])
+        )
 
 
 def _loopback_bytes() -> int:
@@ -127,7 +127,8 @@ def measure(case: Case, worker_counts: list[int], fit: Fit = _fit) -> float:
         speed_up = alone / (cost.driver + cost.busiest_worker)
         print(
             f"{n_workers:2} workers: driver {cost.driver:.1f} s + worker {cost.busiest_worker:.1f} s, "
-            f"projected {speed_up:.1f}×, {cost.rounds} rounds, {cost.wire_bytes / 1e9:.2f} GB on the wire",
+            f"projected {speed_up:.1f}× ({alone / cost.gross:.1f}× with idle use left in), "
+            f"{cost.rounds} rounds, {cost.wire_bytes / 1e9:.2f} GB on the wire",
             flush=True,
         )
         verdict("no worker restarted, same bits", cost.survived and cost.bits == bits, at_least=1)
@@ -139,7 +140,7 @@ def measure(case: Case, worker_counts: list[int], fit: Fit = _fit) -> float:
 
 
 def scaling(jobs: str = "", workers: list[int] = WORKERS) -> None:
-    """Projected speed-ups of default fits and select_k on 1 to 16 one-thread workers. Takes an hour or two."""
+    """Projected speed-ups of default fits and select_k on 1 to 16 workers. Takes an hour or two."""
     for case, fit, target in [*((job, _fit, 8) for job in JOBS), (SELECTION, _select_k, 6)]:
         if re.search(jobs, str(case)):
             speed_up = measure(case, workers, fit)

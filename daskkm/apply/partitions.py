@@ -20,7 +20,8 @@ from daskkm.apply.label_files import GROUP_BYTES, write_part
 from daskkm.apply.runs import Run, RunStore, Sorted
 from daskkm.engine.memory import MemoryPlan
 
-BUFFER_COPIES = 3  # the tables as they came, the same joined, and what is taken from them
+# The tables as they came, the same joined, what is taken from them, and what Arrow has yet to hand back.
+BUFFER_COPIES = 4
 SMALLEST_BUFFER, _LARGEST_BUFFER = 2**22, 2**27
 
 _FILL = 0.7  # of a buffer, that a range is meant to take

@@ -163,11 +163,11 @@ def test_many_clusters_need_no_matrix_of_distances():
 
 
 def test_the_plan_sheds_threads_before_it_refuses():
-    needs = fit_needs(Space(["x"] * 768), 4, 4096, 0, NO_SAMPLES, 10**9)
+    needs = fit_needs(Space(["x"] * 768), 4, 4096, 2**24, NO_SAMPLES, 10**9)
     assert plan_memory(2**36, 64, needs, where="").threads == 64
-    plan = plan_memory(2**32, 64, needs, where="")
+    plan = plan_memory(2**30, 64, needs, where="")
     assert 1 <= plan.threads < 64
-    assert plan.threads * (plan.room + needs.task_bytes) + needs.driver_bytes < 2**32
+    assert plan.threads * (plan.room + needs.reader_bytes) + needs.process_bytes + needs.driver_bytes < 2**30
     with pytest.raises(ValueError, match=r"4,096 clusters of 768 features need .*MB, but it allows 268"):
         plan_memory(2**28, 64, needs, where="it")
 

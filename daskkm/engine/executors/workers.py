@@ -42,6 +42,7 @@ class Workers(Executor):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._source = ChunkGraph({}, [], None)
+        self._shards = ShardGraph({}, [], [])
         self._threads: dict[str, int] = {}  # of the workers that have been checked
         self._needs: Needs | None = None  # once the rows are persisted
         self._evaluation: Evaluation | None = None

@@ -24,7 +24,7 @@ JOBS = [
 SELECTION = Case("overlapping", 10_000_000, 16, 256)  # every fourth k up to this
 MANY_CENTERS = Case("embedding", 70_000, 768, 1000), 50_000
 WORKERS = [1, 2, 4, 8, 16]
-WORKER_LIMIT = 1_500_000_000
+CLUSTER_MEMORY = 16 * 1_500_000_000  # shared among the workers, so that as many rows fit in any cluster
 
 _IDLE_SECONDS = 5
 # On two cores a run lasts eight times as long as it would on sixteen, and Dask's timers fire all the while.
@@ -95,7 +95,10 @@ def _on_workers(fit: Fit, case: Case, n_workers: int) -> Cost:
     from daskkm.engine.executors.workers import Workers
 
     warnings.filterwarnings("error", "Sending large graph")
-    with dask.config.set(_RARE_TIMERS), local_client(n_workers, memory_limit=WORKER_LIMIT) as client:
+    with (
+        dask.config.set(_RARE_TIMERS),
+        local_client(n_workers, memory_limit=CLUSTER_MEMORY // n_workers) as client,
+    ):
         pids = client.run(os.getpid)
         processes = [psutil.Process(), *map(psutil.Process, pids.values())]
         _warm_up(fit, case)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from daskkm.apply.column_tallies import Numbers
-from daskkm.apply.drift import Comparison, compare
+from daskkm.apply.drift import Comparison, compare, tolerant
 from daskkm.apply.drift_tally import drift_question
 from daskkm.apply.preview import Preview, preview_with_exemplars
 from daskkm.apply.summary import Columns, Summary, described_columns, summarize
@@ -37,6 +37,7 @@ def describe(
 def describe_for_report(
     model: Model, source: Source, columns: Columns, limit: MemoryLimit, with_drift: bool
 ) -> Description:
+    model = tolerant(model) if with_drift else model
     preview, modified = partial(preview_with_exemplars, model, source, limit), _modified(source)
     asked = {feature.column: feature.kind for feature in described_columns(model, source, columns)}
     times = _time_columns(model, source, asked)

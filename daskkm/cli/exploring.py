@@ -105,7 +105,7 @@ def report(
     if (keep or columns or where) and not data:
         raise ValueError("--keep, --columns and --where apply to rows, so they need --data DATA.")
     model = load_model(model_file).with_missing(missing)
-    source = model.match(read(data, where), keep=options.names(keep)) if data else None
+    source = model.match(read(data, where), keep=options.kept(keep)) if data else None
     check_report_path(output)
     with job(workers, scheduler, cluster) as watcher:
         watcher.phase("Drawing the report")

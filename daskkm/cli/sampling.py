@@ -31,6 +31,7 @@ def sample(
 
     from daskkm.apply.exemplars import draw_sample
     from daskkm.io.files.atomic import check_replaceable, replacing
+    from daskkm.io.files.local import resolved
     from daskkm.model.file import has_key, load_model
     from daskkm.solvers.fit import seed_of
     from daskkm.views.tables import exemplar_table
@@ -39,8 +40,10 @@ def sample(
     source = model.match(read(data, where), keep=options.kept(keep))
     seed = seed_of(model.seed if seed is None else seed)
     check_replaceable(output, "an earlier sample", lambda path: has_key(path, _SAMPLE_KEY))
-    if output.expanduser().resolve() in {Path(file).resolve() for file in source.files}:
-        raise ValueError(f"{output} is part of the input. Write the sample elsewhere.")
+    listings = (listing for listing in source.underlying().listings if not listing.storage.remote)
+    is_input = output.expanduser().resolve() in {Path(file).resolve() for file in source.files}
+    if is_input or any(listing.would_include(resolved(str(output.expanduser()))) for listing in listings):
+        raise ValueError(f"{output} would be part of the input. Write the sample elsewhere.")
     with job(workers, scheduler, cluster) as watcher, watcher.counting_tasks("Sampling"):
         table = exemplar_table(model, draw_sample(model, source, n, seed, memory_limit))
     with replacing(output) as file:

@@ -33,12 +33,13 @@ def partial_fit(
     from daskkm.model.file import check_model_path, load_model
     from daskkm.solvers.folding import fold_in
 
-    model = load_model(model_file).with_missing(missing)
+    saved = load_model(model_file)
+    model = saved.with_missing(missing)  # for this batch alone
     source = model.match(read(data, where), weight=weight)
     check_model_path(output)
     with job(workers, scheduler, cluster) as watcher:
         watcher.phase("Folding in")
-        model = fold_in(model, source, memory_limit)
+        model = fold_in(model, source, memory_limit).with_missing(saved.space.missing)
     _save_and_show(model, output, as_json)
 
 

@@ -118,7 +118,8 @@ def _on_cell(
     function: Callable[[ShardedRows], T], shares: list[Share], space: Space, room: int, plan: MemoryPlan
 ) -> T:
     """The rows may take half of the room, and a sample or bounds the other."""
-    half = max(1, (room + plan.sample_room // plan.threads) // 2)
+    block_bytes = plan.block_rows * len(space.feature_names) * 4  # which every plan has room for
+    half = max(block_bytes, (room + plan.sample_room // plan.threads) // 2)
     chunk = RowStore(half).add(in_source_order(shares, plan.block_rows))
     with Threads.alone(chunk, plan._replace(threads=1, room=half, sample_room=half)) as executor:
         return function(ShardedRows(executor, space))

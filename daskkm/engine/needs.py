@@ -18,6 +18,7 @@ _PACKED_BYTES = 24  # for each coordinate of a centre
 _PROCESS_CENTER_BYTES, _DRIVER_CENTER_BYTES = 32, 14
 _BIN_BYTES, _OPTIMUM_BYTES = 64, 160  # for one feature: a bin, and the dynamic programme's part for it
 _BORDER_ROW_BYTES = 480  # a row's list of centres, in all the copies that sorting or solving makes
+_MOST_CENTERS_OF_A_THREAD = 2500  # More are searched in cells.
 _KEPT_IN_FLIGHT = 2  # a block, and what is taken from it
 
 
@@ -62,6 +63,15 @@ def fit_needs(space: Space, itemsize: int, k: int, reader_bytes: int, samples: S
         process_bytes=process_bytes,
         sample_bytes=n_staged * (n_features + 2) * 4,
     )
+
+
+def choice_needs(
+    space: Space, itemsize: int, k: int, reader_bytes: int, samples: Samples, n_rows: int
+) -> Needs:
+    """For choosing among values up to k, where each thread searches for centres of its own."""
+    needs = fit_needs(space, itemsize, k, reader_bytes, samples, n_rows)
+    own = 3 * totals_bytes(min(k, _MOST_CENTERS_OF_A_THREAD), len(space.feature_names), itemsize)
+    return needs._replace(task_bytes=max(needs.task_bytes, own))
 
 
 def pass_needs(source: Source, k: int, result_bytes: int, task_bytes: int, n_rows: int) -> Needs:

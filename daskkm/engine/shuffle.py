@@ -56,7 +56,10 @@ def shuffle(
     shard.derived = None  # Make room first.
     store, first_number = RowStore(_STORE_SHARE * shard.free_room), 0
     counts: list[np.ndarray] = []
-    stays = shard.held is not None and sampler.per_row >= 1
+    # Rows that are drawn from a batch are a copy, which must be counted. Those of weight 0 are never drawn.
+    stays = (
+        sampler.per_row >= 1 and shard.held is not None and all(b.points.weights.all() for b in shard.held)
+    )
     labels = []
     drawn = (sampler.thin(batch, shard.space) for batch in shard.batches())
     sorted_batches: list[StoredBatch | _Reordered] = []

@@ -24,6 +24,7 @@ from daskkm.sparse_rows import Rows, SparseRows, stored_values
 
 FORMAT_VERSION = 2
 
+_LONGEST_FACTS = 2**31 - 1  # Millions of terms exceed pyarrow's usual limit of 100 MB.
 _DIGEST_KEY = b"daskkm.sha256"
 _PLAIN_FIELDS = ("named", "converged", "n_passes", "n_missing", "n_outliers", "n_imputed", "seed", "settings")
 _SPACE_ARRAYS = ("means", "deviations", "fence", "feature_weights", "medians")
@@ -46,7 +47,8 @@ def check_model_path(path: PathLike) -> None:
 def has_key(path: Path, key: bytes) -> bool:
     """Whether it is a Parquet file with this key in its metadata."""
     try:
-        return key in (pq.read_schema(path).metadata or {})
+        with pq.ParquetFile(path, thrift_string_size_limit=_LONGEST_FACTS) as file:
+            return key in (file.schema_arrow.metadata or {})
     except (OSError, pa.ArrowException):
         return False
 
@@ -122,7 +124,7 @@ def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
         raise FileNotFoundError(f"There is no model file at {path}.")
     with path.open("rb") as stream:
         try:
-            file = pq.ParquetFile(stream)
+            file = pq.ParquetFile(stream, thrift_string_size_limit=_LONGEST_FACTS)
             metadata = file.schema_arrow.metadata or {}
             facts = json.loads(metadata[MODEL_KEY]) if MODEL_KEY in metadata else None
             if facts is not None and facts["format_version"] <= FORMAT_VERSION:

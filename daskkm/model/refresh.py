@@ -27,6 +27,11 @@ def earlier_model(init: Any, metric: Any) -> Model | None:
 
 def refreshing(model: Model, **given: Any) -> Settings:
     """The settings for a fit that goes on from a model. Those left at their defaults are the model's."""
+    if model.tree:
+        raise ValueError(
+            "init cannot be a tree, as a refresh would lose its levels. "
+            "For a flat fit from its leaves, pass its cluster_centers_."
+        )
     given["init"], k = model.centers, len(model.centers)
     asked = Settings(**given)
     if asked.n_clusters != k:

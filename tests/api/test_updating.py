@@ -230,3 +230,10 @@ def test_a_models_life_on_the_command_line(january, tmp_path, monkeypatch, capsy
     pd.testing.assert_frame_equal(labels.iloc[:, :3], trips(1), check_dtype=False)
     assert labels.groupby("km_cluster")["km_cluster_name"].first().fillna("").tolist() == ["", "m", "short"]
     assert run(["fit", "march.parquet"]) == 2
+
+    batch = "partial-fit model.parquet march.parquet -o model.parquet --missing drop"
+    assert run(batch.split()) == 0
+    assert daskkm.load("model.parquet").missing == january.missing != "drop"
+    daskkm.HierarchicalKMeans(3).fit(trips(1)).save("tree.parquet")
+    assert run(["fit", "march.parquet", "--init", "tree.parquet", "-o", "tree.parquet"]) == 1
+    assert daskkm.load("tree.parquet").depth_

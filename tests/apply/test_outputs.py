@@ -178,3 +178,10 @@ def test_outputs_on_the_command_line(tmp_path, monkeypatch):
     assert written["cluster"].to_numpy()[drawn["id"]].tolist() == np.repeat(range(4), 3).tolist()
     assert run(["sample", "model.parquet", "rows.parquet", "-n", "3", "-o", "model.parquet"]) == 1
     assert pq.read_metadata("model.parquet").num_rows == 4
+
+    write(tmp_path / "data/rows.parquet", {"v": list(X)})
+    assert run(["sample", "model.parquet", "data", "-n", "3", "-o", "data/sample.parquet"]) == 1
+    assert not (tmp_path / "data/sample.parquet").exists()
+    theirs = write(tmp_path / "labels/cluster=0/part-0.parquet", {"id": [1]})  # as pyarrow names its files
+    assert run(["predict", "model.parquet", "rows.parquet", "-o", "labels", "--overwrite"]) == 1
+    assert theirs.exists()

@@ -1,10 +1,13 @@
 """Cells hold exactly their own rows, in the source's order, wherever the shards lie."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
 
 from daskkm.engine.cells import Cells
+from daskkm.engine.executors import connection
 from daskkm.engine.rows import ShardedRows
 from daskkm.engine.sampling import EVERY_ROW
 from daskkm.engine.shuffle import Share, in_source_order
@@ -80,3 +83,20 @@ def test_the_merge_holds_few_rows(run):
     blocks = list(in_source_order([Share(c, 0, c.n_rows, c.numbers[0]) for c in chunks], 16))
     assert np.concatenate([block.rows[:, 0] for block in blocks]).tolist() == list(range(len(owners)))
     assert max(len(block.rows) for block in blocks) <= 4 * 16
+
+
+def test_weightless_rows_cause_no_copy_beyond_the_limit():
+    rows, weights = np.tile(ROWS, (8, 1)), np.resize([0.0] + [1.0] * 99, 8 * len(ROWS))
+    source = open_source(rows, weight=weights)
+    with ShardedRows.open(source, Space(source.feature_names), 5, "30MB") as sharded:
+        assert sharded.statistics.n_weighty == weights.sum()
+        tracemalloc.start()
+        cells = Cells(sharded, lambda points: (points.rows[:, 0] * 5).astype(int), 5)
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert cells.sizes.sum() == weights.sum()
+    assert kept < 30e6 < rows.nbytes / 2
+
+
+def test_a_job_for_a_worker_that_has_left_goes_to_another(client):
+    assert connection.scatter(client, 7, "a worker that the scheduler does not know").result() == 7

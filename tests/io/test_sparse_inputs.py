@@ -134,3 +134,9 @@ def test_pipelines():
     encoder = make_column_transformer((OneHotEncoder(), ["shop", "kind"]), (StandardScaler(), ["size"]))
     labels = make_pipeline(encoder, KMeans(3, random_state=0)).fit_predict(table)
     assert sp.issparse(encoder.transform(table)) and len(set(zip(labels, TOPICS, strict=True))) == 3
+
+
+def test_sparse_vectors_need_whole_indices():
+    vectors = pa.array([{"type": 0, "size": 100, "indices": [np.nan], "values": [1.0]}] * 3)
+    with pytest.raises(ValueError, match="not whole numbers"):
+        KMeans(1).fit(pa.table({"v": vectors}))

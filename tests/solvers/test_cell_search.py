@@ -10,7 +10,7 @@ import oracle
 import pytest
 from distributed import get_task_stream
 
-from daskkm import KMeans
+from daskkm import KMeans, select_k
 from daskkm.engine.cells import Cells
 from daskkm.solvers.starts.effort import Effort
 
@@ -106,3 +106,16 @@ def test_resuming(in_cells, tmp_path, monkeypatch, n_steps):
     with pytest.raises(KeyboardInterrupt):
         fit(WIDE, checkpoint=tmp_path / "checkpoint")
     assert oracle.bits(fit(WIDE, checkpoint=tmp_path / "checkpoint")) == expected
+
+
+def test_select_k_searches_in_cells_on_its_shared_sample(in_cells, monkeypatch):
+    rows, sizes, regroup = NARROW.repeat(20, axis=0), [], Cells.__init__
+
+    def counted(cells, *arguments):
+        regroup(cells, *arguments)
+        sizes.append(cells.sizes.sum())
+
+    monkeypatch.setattr(Cells, "__init__", counted)
+    inertias = select_k(rows, [50, 100, 128], random_state=0).table["inertia"].to_pylist()
+    assert max(sizes) < len(rows) / 4
+    assert inertias[1] <= 1.01 * KMeans(100, random_state=0).fit(rows).inertia_

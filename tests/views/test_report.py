@@ -126,3 +126,11 @@ def test_a_wide_table_goes_on_below_itself():
     page = KMeans(2, random_state=0).fit(rows)._repr_html_()
     assert page.count("<th>cluster</th>") == page.count("<table>") > 2
     assert all(page.count(f"<th>{name}</th>") == 1 for name in rows)
+
+
+def test_a_column_gone_null_is_reported_and_is_no_error(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 2)), columns=["km", "fare"])
+    model = KMeans(2, random_state=0).fit(rows)
+    gappy = rows.assign(fare=rows.fare.where(rows.km > 0))
+    model.report(tmp_path / "report.html", gappy)
+    assert model.drift(gappy).notes[0] in unescape((tmp_path / "report.html").read_text(encoding="utf-8"))

@@ -92,3 +92,10 @@ def test_the_command_line_and_the_report(tmp_path):
     run("report", path, "--data", data, "--keep", "text", "-o", page)
     assert f"Its top terms are “{term.replace('<b>', '&lt;b&gt;')}”" in page.read_text()
     assert "<b>1" not in page.read_text() and "about 0" in page.read_text()
+
+
+def test_a_model_with_very_many_bytes_of_terms_opens(tmp_path):
+    terms = [term * 60_000 for term in TERMS]
+    for _ in range(2):  # The second must know the first for a model.
+        KMeans(2, random_state=0).fit(X).name_terms(terms).save(tmp_path / "model.parquet")
+    assert set(daskkm.load(tmp_path / "model.parquet").top_terms(1)[0]) <= set(terms)

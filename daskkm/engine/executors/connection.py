@@ -5,6 +5,7 @@ import concurrent.futures
 import socket
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -82,7 +83,10 @@ def submit(client: Client, tasks: Tasks) -> list[Future]:
 def scatter(client: Client, value: Any, worker: str | None = None) -> Future:
     """Send a large value past the scheduler's memory. It is lost if its worker dies."""
     name = unique_name("rows" if worker else "centers")
-    return client.scatter({name: value}, workers=worker and [worker], timeout=SECONDS_WITHOUT_WORKERS)[name]
+    if worker:
+        with suppress(KeyError, OSError):  # It has left or paused, and another will do.
+            return client.scatter({name: value}, workers=[worker], timeout=_SECONDS_BETWEEN_LOOKS)[name]
+    return client.scatter({name: value}, timeout=SECONDS_WITHOUT_WORKERS)[name]
 
 
 def gather(client: Client, futures: Sequence[Future]) -> list[Any]:

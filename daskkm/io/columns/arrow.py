@@ -211,6 +211,8 @@ def spark_entries(
     _, _, index_lists, value_lists = array.flatten()
     values, counts = numbers(value_lists.flatten(), dtype), vector_lengths(value_lists).clip(0)
     indices, n_indices = to_numpy(index_lists.flatten()), vector_lengths(index_lists).clip(0)
+    if len(indices) and indices.dtype.kind not in "iu":
+        raise ValueError(f"The sparse vectors in {name!r} have indices that are not whole numbers.")
     sparse = is_sparse(array) & is_valid(array)
     broken = n_indices != counts * sparse
     if len(indices) and not 0 <= indices.min() <= indices.max() < width:

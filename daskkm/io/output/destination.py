@@ -28,7 +28,7 @@ INCOMPLETE = "incomplete.parquet"
 _STAGING = "_daskkm-staging-"
 _LITTER = (".DS_Store", "desktop.ini", "Thumbs.db")  # which file managers leave behind
 _PARTITION = re.compile(r"\w*cluster=-?\d+")
-_PART = re.compile(rf"({_PARTITION.pattern}/)?part-\d+\.parquet")
+_PART = re.compile(rf"({_PARTITION.pattern}/)?part-\d{{5,}}\.parquet")
 
 
 class Destination:

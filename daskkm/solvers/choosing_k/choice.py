@@ -10,6 +10,7 @@ import numpy as np
 
 from daskkm.backends.exact.distance import Points
 from daskkm.backends.sparse.sums import rough_means
+from daskkm.engine.needs import choice_needs
 from daskkm.engine.rows import ShardedRows, Tally
 from daskkm.io.source import Source
 from daskkm.model.fitted import Model
@@ -51,7 +52,7 @@ def choose_k(
         largest = Effort(ks[-1], n_features, n_rows, settings.tol).driver_sample
         return max(largest, plain_sample_size(ks[-1], n_features))
 
-    with Fitter.open(source, settings, size, observer) as fitter:
+    with Fitter.open(source, settings, size, observer, choice_needs) as fitter:
         fitter.checkpoint.require_same(ks=ks, criterion=str(getattr(criterion, "__name__", criterion)))
         rows, generator = fitter.prepared.rows, np.random.default_rng(fitter.seed)
         rivals, start_for = _fit_each(fitter, ks)

@@ -107,7 +107,8 @@ class Fits:
 
     @cached_property
     def _shared(self) -> ShardedRows:
-        return self._rows if self._sampler is EVERY_ROW else self._rows.sample(self._sampler)
+        shared = self._rows if self._sampler is EVERY_ROW else self._rows.sample(self._sampler)
+        return shared.within(shared.space, shared.statistics)  # Drawing it shows how much room it leaves.
 
     def _run(self, name: str, functions: dict[int, Callable[[ShardedRows], Clustering]]) -> list[Clustering]:
         """Each k's function of the shared sample, unless the checkpoint has its result."""

@@ -13,7 +13,7 @@ import numpy as np
 from daskkm.backends.search import Clustering
 from daskkm.engine.cells import Cells
 from daskkm.engine.rows import ShardedRows
-from daskkm.engine.sampling import EVERY_ROW, Sampler
+from daskkm.engine.sampling import EVERY_ROW, NEARLY_ALL, Sampler
 from daskkm.solvers.checkpoint import Checkpoint
 from daskkm.solvers.starts import cell_steps
 from daskkm.solvers.starts.cell_layout import (
@@ -57,16 +57,18 @@ class CellSearch:
     def on(
         cls, rows: ShardedRows, sampler: Sampler, effort: Effort, seed: int, checkpoint: Checkpoint
     ) -> "CellSearch":
-        return cls(rows if sampler is EVERY_ROW else rows.sample(sampler), effort, seed, checkpoint)
+        is_drawn = sampler is EVERY_ROW or rows.sampled_by  # The shards keep no sample of a sample.
+        return cls(rows if is_drawn else rows.sample(sampler), effort, seed, checkpoint)
 
     def grow(self, start: np.ndarray) -> Clustering:
         """A breath on a part of the sample, each time that it has doubled."""
         ones, sizes = np.ones(len(start)), self.effort.growing_rows
-        is_last = sizes[-1] == self.effort.last_rows
+        is_last, n_rows = sizes[-1] == self.effort.last_rows, self.sample.statistics.n_weighty
+        whole = sizes[-1] if n_rows <= NEARLY_ALL * sizes[-1] else n_rows
         with self.checkpoint.stage("growing in cells"):
             now = self.checkpoint.recall(_Progress) or _Progress(start, ones, ones, 0 * ones)
             for size in sizes[now.n_breaths : len(sizes) - is_last]:
-                now = self.checkpoint.note(self._breathe(now, size / sizes[-1]))
+                now = self.checkpoint.note(self._breathe(now, size / whole))
         return self.refine(now.clusters) if is_last else now.clusters
 
     def refine(self, before: Clustering) -> Clustering:

@@ -67,7 +67,7 @@ class Effort:
         """Sweeps find more in larger cells, and on a small sample those take little time."""
         n_cells = max(_FEWEST_CELLS, self.k // _CENTERS_PER_CELL)
         return (
-            max(2, min(round(n_cells * sample_rows / self.k / _ROWS_IN_ALL_CELLS), n_cells))
+            max(n_cells // 4, min(round(n_cells * sample_rows / self.k / _ROWS_IN_ALL_CELLS), n_cells))
             if self.may_sweep
             else n_cells
         )

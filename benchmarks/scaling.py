@@ -1,4 +1,4 @@
-"""How a fit would scale, from CPU seconds, so that it can be measured on fewer cores than the workers need."""
+"""How a fit would scale, from CPU seconds, which can be measured on fewer cores than the workers need."""
 
 import os
 import re

@@ -234,6 +234,6 @@ def test_a_models_life_on_the_command_line(january, tmp_path, monkeypatch, capsy
     batch = "partial-fit model.parquet march.parquet -o model.parquet --missing drop"
     assert run(batch.split()) == 0
     assert daskkm.load("model.parquet").missing == january.missing != "drop"
-    daskkm.HierarchicalKMeans(3).fit(trips(1)).save("tree.parquet")
+    daskkm.HierarchicalKMeans(3, features=["fare"], missing="drop").fit(trips(1)).save("tree.parquet")
     assert run(["fit", "march.parquet", "--init", "tree.parquet", "-o", "tree.parquet"]) == 1
     assert daskkm.load("tree.parquet").depth_

@@ -99,4 +99,5 @@ def test_weightless_rows_cause_no_copy_beyond_the_limit():
 
 
 def test_a_job_for_a_worker_that_has_left_goes_to_another(client):
-    assert connection.scatter(client, 7, "a worker that the scheduler does not know").result() == 7
+    no_worker = client.scheduler.address
+    assert connection.scatter(client, 7, no_worker).result() == 7

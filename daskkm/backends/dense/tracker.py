@@ -8,6 +8,7 @@ cannot move until the centres have outrun a forecast, and only then is the sourc
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +34,6 @@ class Tracker:
         self.parts: list[BoundedRows] = []
         self._forecast: Forecast | None = None
         self._span, self.nbytes = np.inf, 0
-        self._work = Workspace.of(assignment.packed.n_features)
         self._n_moves, border = 0, None
         for points in rows.points():
             self.parts.append(part := BoundedRows(points, scan(points, assignment.packed)))
@@ -94,6 +94,10 @@ class Tracker:
         ):
             return None
         return (part.bounds.labels[: part.n_rows] for part in self.parts)
+
+    @cached_property
+    def _work(self) -> Workspace:
+        return Workspace.of(self.assignment.packed.n_features)
 
     @property
     def _is_staged(self) -> bool:

@@ -61,7 +61,7 @@ class Grid(NamedTuple):
         """For columns whose values are below 2**top and whole multiples of 2**bottom."""
         limb_bits = min(50, 62 - n_rows.bit_length())  # so that no sum of n_rows limbs overflows
         n_limbs = max(1, -(-int((top - bottom).max()) // limb_bits))
-        top = np.pad(top, (0, -len(top) % EXACT_LANES)).reshape(-1, 1, EXACT_LANES)
+        top = np.append(top, np.zeros(-len(top) % EXACT_LANES, top.dtype)).reshape(-1, 1, EXACT_LANES)
         exponents = top - limb_bits * np.arange(1, n_limbs + 1).reshape(-1, 1)
         return cls(padded(np.ldexp(1.5, np.maximum(exponents, -1074).astype(np.int32) + 52)))
 

@@ -66,7 +66,7 @@ class Effort:
     def cells_for(self, sample_rows: int) -> int:
         """Sweeps find more in larger cells, and on a small sample those take little time."""
         n_cells = max(_FEWEST_CELLS, self.k // _CENTERS_PER_CELL)
-        share = min(max(sample_rows / self.k / _ROWS_IN_ALL_CELLS, 1 / 4), 1) if self.may_sweep else 1
+        share = min(max(sample_rows / self.k / _ROWS_IN_ALL_CELLS, 1 / 8), 1) if self.may_sweep else 1
         return round(n_cells * share)
 
     @property

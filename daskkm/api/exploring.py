@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 class ExploringMixin(FittedEstimator):
     def summary(self, X: types.Data | None = None, columns: Columns = ()) -> pa.Table:
-        """Describe the clusters: as they were fitted or, in one pass, as they fall on X.
+        """Describe the clusters: as they were fitted, or as they fall on X.
 
         Parameters
         ----------

@@ -50,7 +50,7 @@ def _sklearn(rows: sp.csr_matrix, k: int, seed: int) -> Callable[[], Fitted]:
 def _sparsekmeans(rows: sp.csr_matrix, k: int, seed: int) -> Callable[[], Fitted]:
     from sparsekmeans import LloydKmeans
 
-    model = LloydKmeans(k, n_threads=os.cpu_count(), random_state=seed)
+    model = LloydKmeans(n_clusters=k, n_threads=os.cpu_count(), random_state=seed)
     model.fit(rows)
     return lambda: (model.centroids.to_dense(fill_value=0), None)
 

@@ -66,8 +66,11 @@ class Effort:
     def cells_for(self, sample_rows: int) -> int:
         """Sweeps find more in larger cells, and on a small sample those take little time."""
         n_cells = max(_FEWEST_CELLS, self.k // _CENTERS_PER_CELL)
-        share = min(max(sample_rows / self.k / _ROWS_IN_ALL_CELLS, 1 / 8), 1) if self.may_sweep else 1
-        return round(n_cells * share)
+        if not self.may_sweep:
+            return n_cells
+        # Each thread holds its cell's centres several times over, so very many centres keep more cells.
+        fewest = 2 if n_cells == _FEWEST_CELLS else n_cells // 4
+        return max(fewest, min(round(n_cells * sample_rows / self.k / _ROWS_IN_ALL_CELLS), n_cells))
 
     @property
     def spares_last_move(self) -> bool:
